@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -18,40 +19,83 @@ OPERATORS = (
 )  # fmt: skip
 
 
+# Written out, since passing *args and **kwargs on would add a tenth to a small call.
+_TEMPLATE = """
+def {name}{signature}:
+    if not is_recorded() and type({first}) in eager_types:
+        return function({passed})
+    return detour(function, {{{given}}})
+"""
+_eager_types: set[type] = set()
+_modules = sys.modules
+
+
 def adapted(function: Callable[P, R]) -> Callable[P, R]:
     """An eager call goes straight on, and never through PyTorch's dispatcher."""
-    name, modules = function.__name__, sys.modules
-
-    def operator(*args: Any, **kwargs: Any) -> Any:
-        compiler, jit = sys.modules.get("torch.compiler"), sys.modules.get("torch.jit")
-        if getattr(compiler, "is_compiling", bool)() or getattr(jit, "is_tracing", bool)():
-            from warpfit.frameworks.torch_ops import is_watched, traced
-
-            if is_watched([*args, *kwargs.values()]):
-                return traced(name, function, args, kwargs)
-        if "jax" in modules:
-            return _perhaps_on_jax(function, args, kwargs)
-        return function(*args, **kwargs)
-
-    operator.__code__ = operator.__code__.replace(co_name=name)  # torch.compile counts its compiles by code
+    own = inspect.signature(function).parameters
+    text = _TEMPLATE.format(
+        name=function.__name__,
+        signature=inspect.Signature([inspect.Parameter(name, x.kind) for name, x in own.items()]),
+        first=next(iter(own)),
+        passed=", ".join(f"{name}={name}" if x.kind is x.KEYWORD_ONLY else name for name, x in own.items()),
+        given=", ".join(f"{name!r}: {name}" for name in own),
+    )
+    namespace: dict[str, Any] = {"__name__": __name__, "function": function, "detour": _detour}
+    namespace |= {"is_recorded": _is_recorded, "eager_types": _eager_types}
+    exec(text, namespace)
+    operator = namespace[function.__name__]
+    operator.__defaults__, operator.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return wraps(function)(operator)
 
 
-def _perhaps_on_jax(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    jax, first = sys.modules["jax"], function.__code__.co_varnames[0]
-    like = args[0] if args else kwargs.get(first)
+def _is_recorded() -> bool:
+    if "torch" not in _modules:
+        return False
+    torch = _modules["torch"]
+    try:  # torch.jit.is_tracing takes three times as long
+        return torch.compiler.is_dynamo_compiling() or torch._C._is_tracing()  # type: ignore[no-any-return]
+    except AttributeError:  # another thread is still importing it
+        return False
+
+
+def _detour(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    if _is_recorded() or _is_exported(given):
+        from warpfit.frameworks.torch_ops import traced
+
+        return traced(function, given)
+    from warpfit.jit.arrays import library_of
+
+    like = first = next(iter(given.values()))
     while isinstance(like, (list, tuple)) and like:
         like = like[0]
-    if not isinstance(like, jax.Array):
-        return function(*args, **kwargs)
+    library = library_of(type(like))
+    if library == "jax" and isinstance(like, _modules["jax"].Array):
+        return _on_jax(function, given, like)
+    if (
+        like is first
+        and library not in (None, "jax")
+        and (library != "torch" or type(first) is _modules["torch"].Tensor)
+    ):
+        _eager_types.add(type(first))
+    return function(**given)
 
+
+def _is_exported(given: dict[str, Any]) -> bool:
+    """An export's tensors are of a subclass. `is_compiling` also holds while another thread compiles."""
+    if not getattr(_modules.get("torch.compiler"), "is_compiling", bool)():
+        return False
+    tensor = _modules["torch"].Tensor
+    return any(isinstance(x, tensor) and type(x) is not tensor for x in given.values())
+
+
+def _on_jax(function: Callable[..., Any], given: dict[str, Any], like: Any) -> Any:
     from warpfit.errors import ArgumentError
     from warpfit.jit.jax_arrays import borrow, give_back
 
-    if kwargs.get("out") is not None:
+    jax = _modules["jax"]
+    if given.get("out") is not None:
         raise ArgumentError("out= was given, but JAX's arrays are never written; use the result instead")
-    args, kwargs = jax.tree.map(
-        lambda x: borrow(f"an argument of {function.__name__}", x) if isinstance(x, jax.Array) else x,
-        (args, kwargs),
+    given = jax.tree.map(
+        lambda x: borrow(f"an argument of {function.__name__}", x) if isinstance(x, jax.Array) else x, given
     )
-    return give_back(function(*args, **kwargs), like)
+    return give_back(function(**given), like)

@@ -22,8 +22,6 @@ from warpfit.vision.soft import Selection
 _NAMED_RESULTS = {"multiclass_nms": Detections, "soft_nms": Selection, "topk": TopK}
 _SCHEMA_TYPES = {"op": "int", "identity": "Scalar", "fill": "Scalar?"}
 _functions: list[Callable[..., Any]] = []  # a schema has no type for one, so an op takes its place here
-_parameters: dict[str, tuple[str, ...]] = {}
-_positional: dict[str, int] = {}
 
 
 def _register(name: str, count: int, empty_results: Callable[[Any], Any]) -> None:
@@ -56,8 +54,6 @@ def _register(name: str, count: int, empty_results: Callable[[Any], Any]) -> Non
     schema = schema_for(parameters, f"({', '.join(['Tensor'] * count)})")
     op = torch.library.custom_op(f"warpfit::{name}", run, mutates_args=(), schema=schema)
     op.register_fake(lambda *args, **kwargs: empty_results(SimpleNamespace(**named(args, kwargs))))
-    _parameters[name] = tuple(own)
-    _positional[name] = sum(x.kind is not x.KEYWORD_ONLY for x in own.values())
 
 
 for _name, (_count, _empty_results) in EMPTY_RESULTS.items():
@@ -73,12 +69,6 @@ def number_of(function: Callable[..., Any]) -> int:
 torch.compiler.assume_constant_result(number_of)
 
 
-def is_watched(arguments: list[Any]) -> bool:
-    """`is_compiling` also holds while another thread compiles. An export's tensors are of a subclass."""
-    is_fake = any(isinstance(x, torch.Tensor) and type(x) is not torch.Tensor for x in arguments)
-    return bool(torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or is_fake)
-
-
 def _suits_a_graph(value: Any) -> bool:
     """NumPy's numbers become tensors there, and a function is known by its code alone."""
     if isinstance(value, FunctionType):
@@ -86,22 +76,21 @@ def _suits_a_graph(value: Any) -> bool:
     return not isinstance(value, (np.ndarray, np.generic, MethodType))
 
 
-def traced(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def traced(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     """A call that PyTorch is recording. What no op can stand for breaks the graph."""
-    given = dict(zip(_parameters.get(name, ()), args, strict=False)) | kwargs
-    is_legal = len(args) <= _positional.get(name, -1) and len(given) == len(args) + len(kwargs)
-    if not (is_legal and all(map(_suits_a_graph, given.values()))):
+    name = function.__name__
+    if name not in EMPTY_RESULTS or not all(map(_suits_a_graph, given.values())):
         if torch.jit.is_tracing():
             raise ArgumentError(
                 f"torch.jit.trace cannot record this call of {name}; make it outside the trace"
             )
-        return torch.compiler.disable(function)(*args, **kwargs)
+        return torch.compiler.disable(function)(**given)
     if given.pop("out", None) is not None:
         raise ArgumentError(f"wf.{name} takes no out= under torch.compile; use its result instead")
-    wants_total = given.pop("return_total", False)
+    wants_all = given.pop("return_total", True)
     if "op" in given:
         given["op"] = number_of(given["op"])
     result = getattr(torch.ops.warpfit, name)(**given)
-    if "return_total" in _parameters[name] and not wants_total:
+    if not wants_all:
         return result[0]
     return _NAMED_RESULTS[name](*result) if name in _NAMED_RESULTS else result
