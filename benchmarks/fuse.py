@@ -63,11 +63,12 @@ def run(function: Callable[..., Any], dtype: str, size: int, device: str) -> Non
     if device == "cuda":
         moved = sum(x.nbytes for x in (*args, result))
         source, copy = torch.empty(2, moved // 2, dtype=torch.uint8, device=device)
-        times = median_device_us(ours, theirs, partial(copy.copy_, source))
+        times = median_device_us(ours, theirs, partial(copy.copy_, source), flush_bytes=1 << 31)
+        extra = [f"{median_wall_us(call, device):,.0f}" for call in (ours, theirs)]
     else:
         arrays = [x.numpy() for x in args]
         calls = partial(wf.fuse(function), wf, *arrays), theirs, partial(function, np, *arrays)
-        times = [median_wall_us(call, device) for call in calls]
+        times, extra = [median_wall_us(call, device) for call in calls], []
     ratios = (f"{time / times[0]:.2f}" for time in times[1:])
     print_row(
         f"{function.__name__}, {dtype}",
@@ -75,6 +76,7 @@ def run(function: Callable[..., Any], dtype: str, size: int, device: str) -> Non
         *ratios,
         f"{first / 1e6:.2f}",
         f"{their_first / 1e6:.2f}",
+        *extra,
     )
 
 
@@ -88,6 +90,7 @@ def main() -> None:
         f"On {floor}",
         "First call, s",
         "torch.compile's",
+        *(["Wall µs of a lone call", "torch.compile's"] if device == "cuda" else []),
     ]
     print_header(f"Fused functions of 2^{exponent} elements", device, [f"NumPy {np.__version__}"], columns)
     torch.manual_seed(0)

@@ -84,9 +84,12 @@ def _processor() -> str:
     return f"{names[0]} ({len(names)} threads)" if names else platform.machine()
 
 
-def median_device_us(*calls: Callable[[], object]) -> list[float]:
-    """The GPU's time for each call, from a flushed L2. They take turns, and so meet the same clocks."""
-    flush = torch.empty(1 << 27, dtype=torch.int32, device="cuda")  # it outlasts any call's work on the host
+def median_device_us(*calls: Callable[[], object], flush_bytes: int = 1 << 29) -> list[float]:
+    """The GPU's time for each call, from a flushed L2. They take turns, and so meet the same clocks.
+
+    The flush must outlast a call's work on the host, or the GPU's wait for that is counted.
+    """
+    flush = torch.empty(flush_bytes // 4, dtype=torch.int32, device="cuda")
     rounds, deadline = [], time.perf_counter() + 0.1
     while len(rounds) < 6 or (len(rounds) < 40 and time.perf_counter() < deadline):
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in calls]

@@ -227,3 +227,25 @@ def test_the_planner_and_the_driver_agree_on_other_peoples_kernels(live):
         else:
             kernel(planned.grid, planned.block, arguments, shared_mem=shared)
     cupy.cuda.Device().synchronize()
+
+
+def test_the_planner_follows_a_variable_that_is_assigned_again():
+    @wf.kernel
+    def halves(x, skip):
+        count = len(x) // 4
+        count = 2 * count
+        for i in wf.grid(count):
+            x[i] = 1
+        count = 7
+
+    @wf.kernel
+    def unknown(x, skip):
+        count = len(x)
+        if skip:
+            count = 0
+        for i in wf.grid(count):
+            x[i] = 1
+
+    x = np.zeros(2048, np.float32)
+    assert halves.compile(x, False, target="T4").launch.virtual_threads == (1024, 1, 1)
+    assert unknown.compile(x, False, target="T4").launch.virtual_threads == (40 * 1024, 1, 1)

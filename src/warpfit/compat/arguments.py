@@ -7,7 +7,8 @@ import warpfit as wf
 from warpfit.compat.device.per_class import choose_by_class
 from warpfit.errors import ArgumentError
 from warpfit.jit.arrays import empty_like, library_of
-from warpfit.vision.arguments import float_type
+from warpfit.ops.arguments import integer
+from warpfit.vision.arguments import float_type, number
 from warpfit.vision.device.boxes import MOST_BOXES
 
 
@@ -18,6 +19,14 @@ def scalar(name: str, value: Any) -> Any:
     if math.prod(value.shape) != 1:
         raise ArgumentError(f"{name} has shape {tuple(value.shape)}; pass one number")
     return value.item()
+
+
+def one_number(name: str, value: Any) -> float:
+    return number(name, scalar(name, value))
+
+
+def one_integer(name: str, value: Any) -> int:
+    return integer(name, scalar(name, value))
 
 
 def check_length(n: int) -> None:

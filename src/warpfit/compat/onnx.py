@@ -3,13 +3,12 @@
 from typing import Any
 
 import warpfit as wf
-from warpfit.compat.arguments import choose_in_each_class, scalar
+from warpfit.compat.arguments import choose_in_each_class, one_integer, one_number, scalar
 from warpfit.compat.device.per_class import list_triples
 from warpfit.errors import ArgumentError
 from warpfit.frameworks import adapted
 from warpfit.jit.arrays import empty_like
-from warpfit.ops.arguments import integer
-from warpfit.vision.arguments import fraction, number
+from warpfit.vision.arguments import fraction
 from warpfit.vision.device.head import BOX_FORMATS
 
 __all__ = ["non_max_suppression"]
@@ -28,12 +27,9 @@ def non_max_suppression(
 
     `boxes` is (B, N, 4) and `scores` is (B, C, N). As in ONNX, the default limit selects nothing.
     """
-    most = integer(
-        "max_output_boxes_per_class", scalar("max_output_boxes_per_class", max_output_boxes_per_class)
-    )
+    most = one_integer("max_output_boxes_per_class", max_output_boxes_per_class)
     iou = fraction("iou_threshold", scalar("iou_threshold", iou_threshold))
-    floor = scalar("score_threshold", score_threshold)
-    floor = None if floor is None else number("score_threshold", floor)
+    floor = None if score_threshold is None else one_number("score_threshold", score_threshold)
     if center_point_box not in (0, 1):
         raise ArgumentError(f"center_point_box is {center_point_box!r}; pass 0 for corners or 1 for centres")
     box_format = BOX_FORMATS.index("cxcywh" if center_point_box else "xyxy")

@@ -8,15 +8,15 @@ import math
 from typing import Any
 
 import warpfit as wf
-from warpfit.compat.arguments import check_length, choose_in_each_class, scalar
+from warpfit.compat.arguments import check_length, choose_in_each_class, one_integer, one_number
 from warpfit.compat.device.labelled_rows import suppress_rows
 from warpfit.compat.device.per_class import list_by_image, list_triples
-from warpfit.compat.device.valid_rows import sift
+from warpfit.compat.device.valid_rows import MOST_COLUMNS, sift
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.frameworks import adapted
 from warpfit.jit.arrays import dtype_of, empty_like
 from warpfit.ops.arguments import integer
-from warpfit.vision.arguments import float_type, number
+from warpfit.vision.arguments import float_type
 
 __all__ = ["all_class_non_max_suppression", "get_valid_counts", "non_max_suppression"]
 
@@ -29,7 +29,7 @@ def get_valid_counts(
     their score is above the threshold and their class is not negative. -1 pads the rest.
     """
     dtype, columns = _check_rows(data), _score_and_id(data, score_index, id_index)
-    floor = _number("score_threshold", score_threshold)
+    floor = one_number("score_threshold", score_threshold)
     count, indices = (empty_like(data, tuple(data.shape[:rank]), wf.int32) for rank in (1, 2))
     out = empty_like(data, tuple(data.shape), dtype)
     sift(data, floor, *columns, count, out, indices)
@@ -58,10 +58,10 @@ def non_max_suppression(
     dtype, (score_index, id_index) = _check_rows(data), _score_and_id(data, score_index, id_index)
     images, n, _ = data.shape
     _check_integers("valid_count", valid_count, (images,))
-    most, top_k = _integer("max_output_size", max_output_size), integer("top_k", top_k)
+    most, top_k = one_integer("max_output_size", max_output_size), integer("top_k", top_k)
     options = (
         n if most < 0 else min(most, n),
-        _number("iou_threshold", iou_threshold),
+        one_number("iou_threshold", iou_threshold),
         bool(force_suppress),
         min(top_k, n) if top_k > 0 else n,
         _column("coord_start", coord_start, data, width=4),
@@ -95,8 +95,8 @@ def all_class_non_max_suppression(
     """
     if output_format not in ("onnx", "tensorflow"):
         raise ArgumentError(f"output_format is {output_format!r}; pass 'onnx' or 'tensorflow'")
-    most = _integer("max_output_boxes_per_class", max_output_boxes_per_class)
-    options = _number("iou_threshold", iou_threshold), _number("score_threshold", score_threshold), 0
+    most = one_integer("max_output_boxes_per_class", max_output_boxes_per_class)
+    options = one_number("iou_threshold", iou_threshold), one_number("score_threshold", score_threshold), 0
     starts, anchors, _ = choose_in_each_class(
         boxes, scores, most if most > 0 else math.inf, options, is_tvm=True
     )
@@ -114,14 +114,6 @@ def all_class_non_max_suppression(
     return pairs, chosen_scores, totals
 
 
-def _number(name: str, value: Any) -> float:
-    return number(name, scalar(name, value))
-
-
-def _integer(name: str, value: Any) -> int:
-    return integer(name, scalar(name, value))
-
-
 def _check_rows(data: Any) -> Any:
     dtype = float_type("data", data)
     if data.ndim != 3:
@@ -129,6 +121,10 @@ def _check_rows(data: Any) -> Any:
             f"data has shape {tuple(data.shape)}, not (batch, boxes, columns); give one image as a batch"
         )
     check_length(data.shape[1])
+    if data.shape[2] > MOST_COLUMNS:
+        raise ArgumentError(
+            f"data has {data.shape[2]:,} columns, and the limit is {MOST_COLUMNS:,}; drop some"
+        )
     return dtype
 
 

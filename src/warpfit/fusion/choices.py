@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from warpfit.fusion.schedules import Schedule
+from warpfit.fusion.schedules import Held, Schedule
 
 VECTOR_BYTES = 16
 VECTORS_A_THREAD = 4  # of a row, so that each thread has several loads in flight
@@ -58,7 +58,8 @@ def schedule_for(
     held = -(-vectors // team)
     words = held * lanes * sum(max(itemsize // 4, 1) for itemsize in read or [8])
     fits = rereads and parts == 1 and not run % lanes and words <= MOST_HELD_WORDS
-    return Schedule(lanes, team, (held if held <= VECTORS_A_THREAD else _covering(held)) * fits)
+    held = held if held <= VECTORS_A_THREAD else _covering(held)
+    return Schedule(lanes, team, Held(held, held * team == vectors) if fits else Held())
 
 
 def _covering(count: int) -> int:

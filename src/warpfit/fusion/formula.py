@@ -145,7 +145,10 @@ def knowing(cx: Context, point: Point, folds: tuple[int, ...], totals: Any) -> A
     for k, step in enumerate(point.formula.steps):
         if step.kind != "fold" and known.issuperset(step.args) and point.index.keys() >= set(step.axes):
             known.add(k)
-    return replace(point, values=point.values | held).lower_call(cx, [known], {})
+    row = replace(point, values=point.values | held).lower_call(cx, [known], {})
+    needed = {k for number, step in enumerate(row.formula.steps) if number not in known for k in step.args}
+    named = {k: x for k, x in row.values.items() if k in needed and isinstance(x, n.Expr)}
+    return replace(row, values=row.values | {k: cx.hold("row_value", x) for k, x in named.items()})
 
 
 @kernel_intrinsic

@@ -49,7 +49,7 @@ def subscript(tape: Tape, array: Element, items: tuple[Any, ...]) -> Element:
     leading = [
         tape.nodes[x.number].shape[: x.hidden] + (1,) * (hidden - x.hidden) for x in (array, *computed)
     ]
-    result = list(broadcast(leading))
+    result = list(broadcast(*leading))
     rank = hidden + sum(x is None or (isinstance(x, _Pick) and x.stays) for x in picks)
     subscripts = [tape.index(k, shape[k], rank) for k in range(array.hidden)]
     for pick in picks:

@@ -17,10 +17,17 @@ BLOCK_OF_TEAMS = 128
 MOST_CPU_LANES = 16
 
 
+class Held(NamedTuple):
+    """What each thread of a team keeps of its row, in registers."""
+
+    vectors: int = 0  # 0 if every pass reads the row again
+    fill_the_row: bool = False  # then no access needs a test, and all can be in flight at once
+
+
 class Schedule(NamedTuple):
     lanes: int  # in a GPU's vector
     team: int = 0  # threads to a row; 0 for `across`
-    held: int = 0  # vectors that each of them keeps in registers; 0 if every pass reads the row again
+    held: Held = Held()
 
 
 def launch(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, extents: Any) -> None:
@@ -31,7 +38,7 @@ def launch(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, exte
         # A C compiler vectorises a plain loop better by itself, but may not reorder a sum.
         vector = min(4 * lanes, MOST_CPU_LANES) if formula.inner else 1
     team = 1 if is_cpu else min(schedule.team, widest_team())
-    held = schedule.held if team == schedule.team and not is_cpu else 0
+    held = schedule.held if team == schedule.team and not is_cpu else Held()
     if not schedule.team:
         across(arrays, scalars, extents, formula, vector)
     elif team == 1:
@@ -99,7 +106,7 @@ def along_alone(
     extent: Any,
     formula: wf.Const[Formula],
     lanes: wf.Const[int],
-    held: wf.Const[int],
+    held: wf.Const[Held],
 ) -> None:
     (rows,) = stretches(formula.outer, extent, 1)
     for number in wf.grid(rows.size):
@@ -115,7 +122,7 @@ def along(
     extent: Any,
     formula: wf.Const[Formula],
     lanes: wf.Const[int],
-    held: wf.Const[int],
+    held: wf.Const[Held],
     team: wf.Const[int],
 ) -> None:
     (rows,) = stretches(formula.outer, extent, 1)
@@ -144,9 +151,9 @@ class Share(NamedTuple):
     member: Any = 0
     writes: Any = True
 
-    def run(self, start: Any, row_lanes: int = 1, held: int = 0) -> None:
+    def run(self, start: Any, row_lanes: int = 1, held: Held | None = None) -> None:
         row = knowing(start, (), ())
-        if held:
+        if held and held.vectors:
             self.run_in_registers(row, held)
             return
         for folds in self.formula.rounds:
@@ -157,19 +164,21 @@ class Share(NamedTuple):
                 for k in self.numbers(stretch):
                     write(stretch.at(row, stretch.index_of(k)), self.formula.element_writes)
 
-    def run_in_registers(self, row: Any, held: int) -> None:
+    def run_in_registers(self, row: Any, held: Held) -> None:
         """The row is whole vectors. Past its end, a thread computes its last one again, and drops that."""
         vectors = self.elements[0]
-        numbers = [self.member + k * self.team for k in range(held)]
-        points = [vectors.at(row, vectors.index_of(min(k, max(vectors.size - 1, 0)))) for k in numbers]
+        numbers = [self.member + k * self.team for k in range(held.vectors)]
+        inside = [held.fill_the_row or k < vectors.size for k in numbers]
+        places = numbers if held.fill_the_row else [min(k, max(vectors.size - 1, 0)) for k in numbers]
+        points = [vectors.at(row, vectors.index_of(k)) for k in places]
         for folds in self.formula.rounds:
             points = [point(self.sources(folds)) for point in points]
-            row = knowing(row, folds, self.fold_held(points, [k < vectors.size for k in numbers], folds))
+            row = knowing(row, folds, self.fold_held(points, inside, folds))
             points = [joined(point, row) for point in points]
         if self.writes:
             self.write_row(row)
-            for k, point in zip(numbers, points, strict=True):
-                if k < vectors.size:
+            for point, counts in zip(points, inside, strict=True):
+                if counts:
                     write(point, self.formula.element_writes)
 
     def numbers(self, stretch: Stretch) -> Any:

@@ -111,7 +111,7 @@ class Tape:
     def apply(self, operation: Any, *args: int) -> int:
         operands = [self.nodes[k] for k in args]
         dtype = _result_type(operation, *[x.what if x.kind == "literal" else x.dtype for x in operands])
-        return self.add(Node("apply", operation, dtype, broadcast([x.shape for x in operands]), args))
+        return self.add(Node("apply", operation, dtype, broadcast(*[x.shape for x in operands]), args))
 
     def convert(self, number: int, dtype: t.DType) -> int:
         return number if self.nodes[number].dtype is dtype else self.apply(dtype, number)
@@ -126,10 +126,10 @@ class Tape:
         return self.gather(source, subscripts, shape)
 
 
-def broadcast(shapes: Sequence[Shape]) -> Shape:
+@lru_cache(maxsize=1024)
+def broadcast(*shapes: Shape) -> Shape:
     """Raises ValueError if they do not."""
-    distinct = set(shapes) - {()}
-    return np.broadcast_shapes(*distinct) if len(distinct) > 1 else max(shapes, default=())
+    return np.broadcast_shapes(*shapes)
 
 
 @lru_cache(maxsize=4096)

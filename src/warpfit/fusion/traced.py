@@ -84,7 +84,7 @@ class Trace(Tape):
             ndim = max(x.ndim for x in operands)
             args = [with_rank(self, x.element, hidden, ndim) for x in operands]
         try:
-            broadcast([x.extents for x in operands])
+            broadcast(*[x.extents for x in operands])
         except ValueError:
             raise ArgumentError(
                 f"the shapes {' and '.join(str(x.extents) for x in operands if x.ndim)} do not broadcast: "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import reduce
+from itertools import zip_longest
 
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.builder import Builder
@@ -75,15 +76,12 @@ def _resident(launch: n.Launch) -> Expr:
 def _work(launch: n.Launch, kernel: n.Kernel) -> list[Expr]:
     """The longest that any of the kernel's grid loops is on each axis, x first, and at least 1."""
 
-    def known(extent: Expr) -> Expr:
-        hoisted = in_parameters(extent, kernel)
+    def known(extent: Expr, loop: n.GridFor) -> Expr:
+        hoisted = in_parameters(extent, loop, kernel)
         return in_arguments(hoisted, kernel, launch) if hoisted else a.mul(_resident(launch), kernel.threads)
 
-    loops = [loop.extents[::-1] for loop in find(kernel, n.GridFor)]
-    return [
-        reduce(a.greatest, (known(extents[axis]) for extents in loops if axis < len(extents)), a.expr(1))
-        for axis in range(max(map(len, loops)))
-    ]
+    loops = [[known(x, loop) for x in loop.extents[::-1]] for loop in find(kernel, n.GridFor)]
+    return [reduce(a.greatest, extents, a.expr(1)) for extents in zip_longest(*loops, fillvalue=a.expr(1))]
 
 
 def _shape_block(b: Builder, extents: list[Expr], threads: int, chip: Chip) -> list[Expr]:

@@ -20,11 +20,11 @@ def lay_out_shared_memory(module: n.Module, chip: Chip) -> n.Module:
         static, dynamic = 0, a.expr(0)
         offsets: dict[n.Buffer, n.Expr] = {}
         for array in (x for x in find(kernel, n.Allocate) if x.buffer.space == "shared"):
-            count = in_parameters(array.size, kernel)
+            count = in_parameters(array.size, array, kernel)
             if count is None:
                 raise CompileError(
                     f"{array.at}: the size of the shared array {array.buffer.name} must be known before the "
-                    "launch; compute it from the kernel's arguments alone, in variables assigned once"
+                    "launch; compute it from the kernel's arguments alone, outside any branch or loop"
                 )
             size = a.mul(a.ceil_div(a.mul(count, array.buffer.dtype.itemsize), _ALIGNMENT), _ALIGNMENT)
             if isinstance(size, n.Const) and static + size.value <= chip.shared_per_block:

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import warpfit as wf
-from warpfit.vision.device.boxes import Box
+from warpfit.vision.device.boxes import Box, just_below
 from warpfit.vision.device.head import Found, Head
 
 
@@ -42,4 +41,4 @@ def upright(box: Box) -> Box:
 def from_inclusive(threshold: float, dtype: Any) -> Any:
     """An IoU is at least TVM's threshold when it is above this. One of zero or less suppresses nothing."""
     nearest = dtype(threshold)
-    return wf.bitcast(wf.bitcast(nearest, dtype.unsigned) - 1, dtype) if 0 < nearest <= 1 else dtype(1)
+    return just_below(nearest) if 0 < nearest <= 1 else dtype(1)

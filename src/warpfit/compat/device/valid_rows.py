@@ -10,7 +10,9 @@ from warpfit.ops.tiles import Tile
 from warpfit.ops.warp import lanes_below
 from warpfit.vision.device.boxes import arithmetic_type
 
-TILE = Tile(256, 8)
+TILE = Tile(256, 4)
+LOADS_IN_FLIGHT = 6
+MOST_COLUMNS = 1 << 20  # so that 32 bits can number a warp's elements
 
 
 class Sieve(NamedTuple):
@@ -83,15 +85,22 @@ def sift_tiles(sieve: Any, out: Any, chain: Any, tiles: int, items: wf.Const[int
     for k in range(wf.lane_idx, mine, wf.warp_size):
         passed = k < chosen
         out.indices[image, k + (before if passed else padding)] = start + int(sources[k]) if passed else -1
-    k, column = divmod(wf.lane_idx, width)
-    rows_a_step, columns_a_step = divmod(wf.warp_size, width)
-    while k < mine:  # neighbouring lanes take neighbouring elements
-        passed = k < chosen
-        value = sieve.data[image, start + int(sources[k]), column] if passed else -1
-        out.rows[image, k + (before if passed else padding), column] = value
-        k, column = k + rows_a_step, column + columns_a_step
-        if column >= width:
-            k, column = k + 1, column - width
+
+    def spot(number: Any) -> Any:
+        """Neighbouring lanes take neighbouring elements."""
+        k, column = divmod(wf.uint32(number), wf.uint32(max(width, 1)))
+        return int(k), int(column)
+
+    moved = int(chosen) * width
+    for first in range(wf.lane_idx, moved, LOADS_IN_FLIGHT * wf.warp_size):
+        spots = [spot(min(first + k * wf.warp_size, moved - 1)) for k in range(LOADS_IN_FLIGHT)]
+        values = [sieve.data[image, start + int(sources[k]), column] for k, column in spots]
+        for step, (k, column) in enumerate(spots):
+            if first + step * wf.warp_size < moved:
+                out.rows[image, before + k, column] = values[step]
+    for number in range(moved + wf.lane_idx, mine * width, wf.warp_size):
+        k, column = spot(number)
+        out.rows[image, padding + k, column] = -1
     if tile == tiles - 1 and wf.thread_idx.x == 0:
         out.count[image] = int(earlier_tiles) + int(warps.total)
 

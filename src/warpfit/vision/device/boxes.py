@@ -97,6 +97,8 @@ def arithmetic_type(floats: Any) -> Any:
 def comparable(threshold: float, dtype: Any) -> Any:
     """The contract compares an IoU with a double. Rounding that down first gives the same answers."""
     nearest = dtype(threshold)
-    if wf.float64(nearest) > threshold:
-        return wf.bitcast(wf.bitcast(nearest, dtype.unsigned) - 1, dtype)
-    return nearest
+    return just_below(nearest) if wf.float64(nearest) > threshold else nearest
+
+
+def just_below(positive: Any) -> Any:
+    return wf.bitcast(wf.bitcast(positive, positive.dtype.unsigned) - 1, positive.dtype)
