@@ -18,6 +18,11 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=_destination(path).parent).close()
 
 
+def make_folder(path: Path) -> None:
+    with _blaming(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose contents take the place of `path` if the block ends well."""

@@ -37,6 +37,11 @@ def cached(inputs: Iterable[str], build: Callable[[], bytes]) -> bytes:
     return payload
 
 
+def require_usable() -> None:
+    """Raises the OSError that `cached` would keep to itself."""
+    _write(hashlib.sha256(b"").hexdigest(), b"")
+
+
 def entries() -> dict[Path, os.stat_result]:
     """With any that a killed writer left unfinished."""
     return {path: status for digit in _SHARDS for path, status in _entries_in(_shard(digit)).items()}
@@ -70,7 +75,9 @@ def _digest(key: str, payload: bytes) -> bytes:
 def _require_private(status: os.stat_result) -> None:
     """What is read here gets run, so nobody else may be able to write it."""
     if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise PermissionError
+        raise PermissionError(
+            f"{directory()} is not private to this user; set WARPFIT_CACHE_DIR to one that is"
+        )
 
 
 def _read(key: str) -> bytes | None:

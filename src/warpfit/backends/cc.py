@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from warpfit import emit
@@ -64,10 +65,14 @@ def load_library(image: bytes) -> ctypes.CDLL:
 
 def runtime_library(*files: str, flags: Sequence[str] = (), depends_on: Sequence[str] = ()) -> ctypes.CDLL:
     """These files of native/, compiled as one."""
-    source = "\n".join((_HEADER_DIRECTORIES[1] / file).read_text(encoding="utf-8") for file in files)
+    source = "\n".join(map(native_source, files))
     return load_library(
         compile_library(source, "-O2", "-pthread", "-D_GNU_SOURCE", *flags, depends_on=depends_on)
     )
+
+
+def native_source(file: str) -> str:
+    return _headers().get(file) or (_HEADER_DIRECTORIES[1] / file).read_text(encoding="utf-8")
 
 
 def address_of(library: ctypes.CDLL, symbol: str) -> int:
@@ -83,13 +88,20 @@ def _headers() -> dict[str, str]:
 @cache
 def _compiler(named: str) -> tuple[list[str], str]:
     """Its command, and its predefined macros, which tell its version and what this processor has."""
-    command = shlex.split(named) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]
+    command = shlex.split(named) or _default_compiler()
     if not shutil.which(command[0]):
         raise TargetError(
-            f"warpfit needs a C compiler, and {command[0]} was not found; "
-            "install gcc or clang (apt install gcc), or name one in the variable CC"
+            f"warpfit needs a C compiler, and {command[0]} was not found; install gcc or clang "
+            "(apt install gcc), or pip install 'warpfit[cc]', or name one in the variable CC"
         )
     return command, _run([*command, "-march=native", "-dM", "-E", "-x", "c", "-"], "")
+
+
+def _default_compiler() -> list[str]:
+    if installed := next(filter(shutil.which, ("cc", "gcc", "clang")), None):
+        return [installed]
+    zig = find_spec("ziglang")
+    return [str(Path(zig.origin).with_name("zig")), "cc"] if zig and zig.origin else ["cc"]
 
 
 def _run(command: list[str], source: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from ctypes import CDLL
 from functools import cache
 
 from warpfit.backends import cc
@@ -36,9 +37,9 @@ class CpuBackend:
         ]
 
     def device(self) -> int:
-        return _device()
+        return cc.address_of(runtime(), "wf_cpu_device")
 
 
 @cache
-def _device() -> int:
-    return cc.address_of(cc.runtime_library("pool.c", "cpu.c"), "wf_cpu_device")
+def runtime() -> CDLL:
+    return cc.runtime_library("pool.c", "cpu.c")

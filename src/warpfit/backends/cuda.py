@@ -63,9 +63,13 @@ class CudaBackend:
         return _device(self.ordinal, self.hardware.sm_count)
 
 
+def runtime() -> ctypes.CDLL:
+    return cc.runtime_library("cuda.c", flags=["-ldl"])
+
+
 @cache
 def _device(ordinal: int, sm_count: int) -> int:
-    open_device = cc.runtime_library("cuda.c", flags=["-ldl"]).wf_open_cuda
+    open_device = runtime().wf_open_cuda
     open_device.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_longlong
     open_device.restype = ctypes.c_void_p
     memory_bytes = _call("cuDeviceTotalMem", _call("cuDeviceGet", ordinal))

@@ -55,6 +55,10 @@ class Key:
     wide: bool
     arguments: tuple[ArrayKey | t.DType | None, ...]
 
+    @property
+    def apart_from_device(self) -> bytes:
+        return self.packed[8:]
+
     @staticmethod
     def unpack(packed: bytes) -> Key:
         device_type, ordinal, wide = struct.unpack_from("3i", packed)

@@ -15,7 +15,7 @@ class _Commands(click.Group):
     """Loads only the subcommand that is run, and reports what the user can mend with no traceback."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["cache", "check", "chips", "nms", "occupancy", "targets"]
+        return ["cache", "check", "chips", "export", "nms", "occupancy", "targets", "warm"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         known = cmd_name in self.list_commands(ctx)

@@ -59,7 +59,8 @@ def check(
     Exits with 1 if a kernel cannot launch, and with 2 for bad input.
     """
     # Imported here so that the other commands start without an ELF parser.
-    from warpfit.cli.checking import arguments, launches, report, request, subjects
+    from warpfit.cli import arguments
+    from warpfit.cli.checking import launches, report, request, subjects
 
     wanted = request.Request(request.targets(chips), include_dirs, defines, options)
     rules = subjects.Options(wanted, launches.Launches(blocks, shared), arguments.Arguments(args), strict)

@@ -19,6 +19,7 @@ _ROWS = (10, 100, 1000, 100_000, 1_000_000, 10_000_000)  # likewise
 
 class Example(NamedTuple):
     description: str
+    dtype: str
     call: Callable[[], object]
 
     def compile(self, chip: Chip | str | None) -> Compiled:
@@ -31,7 +32,7 @@ def _on_boxes(call: Callable[..., object], counts: tuple[int, ...] = _LISTS) -> 
     for count in counts:
         for dtype in _FLOATS:
             arrays = np.empty((count, 4), dtype), np.empty(count, dtype), np.empty(count, np.int64)
-            yield Example(f"{count:,} {dtype} boxes", partial(call, *arrays))
+            yield Example(f"{count:,} {dtype} boxes", dtype, partial(call, *arrays))
 
 
 def _on_heads() -> Iterator[Example]:
@@ -40,7 +41,7 @@ def _on_heads() -> Iterator[Example]:
         arrays = np.empty((2, 8400, 4), dtype), np.empty((2, 8400, 80), dtype)
         for options in variants:
             call = partial(wf.multiclass_nms, *arrays, score_threshold=0.25, iou_threshold=0.5, **options)
-            yield Example(", ".join([dtype, *(f"{name}={x}" for name, x in options.items())]), call)
+            yield Example(", ".join([dtype, *(f"{name}={x}" for name, x in options.items())]), dtype, call)
 
 
 def _on_dialects() -> Iterator[Example]:
@@ -57,13 +58,13 @@ def _on_dialects() -> Iterator[Example]:
             "TVM": partial(tvm.non_max_suppression, rows, counts, indices),
             "Ultralytics": partial(ultralytics.non_max_suppression, np.empty((2, 84, 900), dtype)),
         }
-        yield from (Example(f"{name}, {dtype}", call) for name, call in calls.items())
+        yield from (Example(f"{name}, {dtype}", dtype, call) for name, call in calls.items())
 
 
 def _on_rows(call: Callable[[Any], object]) -> Iterator[Example]:
     for length in _ROWS:
         for dtype in ("float32", "int64"):
-            yield Example(f"{length:,} {dtype}", partial(call, np.empty(length, dtype)))
+            yield Example(f"{length:,} {dtype}", dtype, partial(call, np.empty(length, dtype)))
 
 
 def _mask_for(x: Any) -> Any:

@@ -40,6 +40,7 @@ _UPDATE = """static inline {T} {name}({T} *element, {T} operand, int order) {{
 
 class CpuPrinter(CPrinter, KernelPrinter):
     includes = ('#include "threads.h"',)
+    linkage = ""
     yields: tuple[type[n.Stmt], ...] = (n.Barrier, n.WarpOp, n.Pause)
 
     def print_kernel(self, symbol: str) -> None:
@@ -84,7 +85,7 @@ class CpuPrinter(CPrinter, KernelPrinter):
                 *map(self.names.get, kernel.params),
             ]
             self.line(f"  {symbol}_thread({', '.join(map(str, args))});")
-        self.line(f"const wf_cpu_kernel {symbol} = {{.run_block = {symbol}_block}};\n")
+        self.line(f"{self.linkage}const wf_cpu_kernel {symbol} = {{.run_block = {symbol}_block}};\n")
 
     def print_resumable(self, symbol: str) -> None:
         kernel, start = self.kernel, len(self.lines)
@@ -108,7 +109,7 @@ class CpuPrinter(CPrinter, KernelPrinter):
             f"}} {symbol}_frame;",
             "",
         ]
-        with self.braces(f"const wf_cpu_kernel {symbol} =", ";\n"):
+        with self.braces(f"{self.linkage}const wf_cpu_kernel {symbol} =", ";\n"):
             self.line(f".run_thread = {symbol}_thread,")
             self.line(f".frame_bytes = sizeof({symbol}_frame),")
             self.line(f".shared_bytes = {kernel.static_shared_bytes},")

@@ -194,8 +194,7 @@ class ExpressionPrinter(ABC):
         )
         return Code(type, text, level)
 
-    @staticmethod
-    def needs_helper(node: n.Apply) -> bool:
+    def needs_helper(self, node: n.Apply) -> bool:
         kind = node.args[-1].type.kind
         wraps_anyway = kind == "uint" and node.op in (Op.ADD, Op.SUB, Op.MUL, Op.NEG)
         has_operator = node.op in INFIX or node.op is Op.NEG

@@ -29,6 +29,7 @@ class GpuPrinter(KernelPrinter):
     inline = "__device__ inline"
     restrict = "__restrict__"
     shared = "__shared__"
+    linkage = 'extern "C"'
 
     def print_kernel(self, symbol: str) -> None:
         with self.function(f"{self.kernel_head()} {symbol}", self.parameters(self.kernel)):
@@ -43,7 +44,7 @@ class GpuPrinter(KernelPrinter):
 
     def kernel_head(self) -> str:
         bounds = f"{self.kernel.threads}, 1" if self.kernel.all_registers else self.kernel.threads
-        return f'extern "C" __global__ void __launch_bounds__({bounds})'
+        return f"{self.linkage} __global__ void __launch_bounds__({bounds})"
 
     def prologue(self, has_dynamic_shared: bool) -> None:
         if has_dynamic_shared:

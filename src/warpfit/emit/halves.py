@@ -23,7 +23,7 @@ _FROM_HALF = {
     t.bfloat16: "unsigned bits = (unsigned)a << 16;\nreturn {value};",
     t.float16: """
 unsigned size = a & 0x7fff, bits = size << 13;
-float tiny = size * 0x1p-24f;
+float tiny = size * 5.9604645e-08f;  // 2^-24
 bits += size >= 0x7c00 ? 0x70000000 : 0x38000000;
 if (size < 0x400) bits = {bits_of_tiny};
 bits |= (a & 0x8000u) << 16;

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from warpfit.emit.c import CPrinter
 from warpfit.emit.expressions import Code
 from warpfit.emit.names import identifier, kernel_symbols
@@ -29,13 +31,21 @@ class HostPrinter(CPrinter):
 
     def print_module(self) -> str:
         host = self.module.host
-        if self.symbols:
-            self.line(f"enum {{ {', '.join(f'WF_{symbol}' for symbol in self.symbols.values())} }};\n")
-        self.print_function(host, "host", "wf_run")
-        self.print_function(workspace_query(host), "workspace", "wf_measure")
+        for name, entry in zip(self.print_functions(), ("wf_run", "wf_measure"), strict=True):
+            fields = ("p" if isinstance(x, n.Buffer) else value_field(x.type) for x in host.params)
+            with self.function(f"wf_status {entry}", ["wf_call *call", "const wf_value *args"]):
+                passed = ["call", *(f"args[{k}].{x}" for k, x in enumerate(fields))]
+                self.line(f"return {name}({', '.join(passed)});")
         return self.source(*self.includes)
 
-    def print_function(self, function: n.Function, role: str, entry: str) -> None:
+    def print_functions(self) -> tuple[str, str]:
+        """The names of the function itself, and of the one that measures its workspace."""
+        host = self.module.host
+        if self.symbols:
+            self.line(f"enum {{ {', '.join(f'WF_{symbol}' for symbol in self.symbols.values())} }};\n")
+        return self.print_function(host, "host"), self.print_function(workspace_query(host), "workspace")
+
+    def print_function(self, function: n.Function, role: str) -> str:
         name = identifier(f"{self.module.host.name}_{role}")
         declared = (self.declarator(param) + self.name(param) for param in function.params)
         with self.function(
@@ -44,11 +54,7 @@ class HostPrinter(CPrinter):
             self.body(function.body)
             if not (function.body and isinstance(function.body[-1], n.Return)):
                 self.return_(n.Return())
-        fields = ("p" if isinstance(x, n.Buffer) else value_field(x.type) for x in function.params)
-        with self.function(f"wf_status {entry}", ["wf_call *call", "const wf_value *args"]):
-            self.line(
-                f"return {name}({', '.join(['call', *(f'args[{k}].{x}' for k, x in enumerate(fields))])});"
-            )
+        return name
 
     def code(self, expr: n.Expr) -> Code:
         if isinstance(expr, n.Resident):
@@ -63,13 +69,8 @@ class HostPrinter(CPrinter):
 
     def other_statement(self, stmt: n.Stmt) -> None:
         match stmt:
-            case n.Allocate(buffer, reply=True):
-                self.line(f"{self.target(buffer)} = wf_take_mailbox(wf_this);")
-            case n.Allocate(buffer, size, zeroed):
-                arena = f"&wf_this->{'zeroed' if zeroed else 'scratch'}"
-                self.line(
-                    f"{self.target(buffer)} = wf_take({arena}, {self.text(size)}, {buffer.dtype.itemsize});"
-                )
+            case n.Allocate(buffer):
+                self.line(f"{self.target(buffer)} = {self.memory_for(stmt)};")
             case n.Read(target, address):
                 if target in self.undeclared:
                     self.line(f"{self.target(target)};")
@@ -78,19 +79,29 @@ class HostPrinter(CPrinter):
             case n.Launch():
                 self.launch(stmt)
 
+    def memory_for(self, array: n.Allocate) -> str:
+        if array.reply:
+            return "wf_take_mailbox(wf_this)"
+        arena = f"&wf_this->{'zeroed' if array.zeroed else 'scratch'}"
+        return f"wf_take({arena}, {self.text(array.size)}, {array.buffer.dtype.itemsize})"
+
     def launch(self, launch: n.Launch) -> None:
-        grid, block = (
-            f"(wf_dim3){{{', '.join(map(self.text, axes))}}}" for axes in (launch.grid, launch.block)
-        )
+        grid, block = self.dim3(launch.grid), self.dim3(launch.block)
         shared = self.text(launch.shared_bytes) if launch.shared_bytes else "0"
+        self.line(f"WF_TRY(wf_launch(wf_this, WF_{self.symbols[launch.kernel]}, {grid}, {block}, {shared},")
+        self.line(f"    {self.kernel_arguments(launch)}));")
+
+    def dim3(self, axes: Iterable[n.Expr]) -> str:
+        return f"(wf_dim3){{{', '.join(map(self.text, axes))}}}"
+
+    def kernel_arguments(self, launch: n.Launch) -> str:
         args = (
             f"&({self.type(x.type)}){{{self.text(x)}}}"
             if isinstance(x, n.Expr)
             else f"&(void *){{{self.pointer(x)}}}"
             for x in launch.args
         )
-        self.line(f"WF_TRY(wf_launch(wf_this, WF_{self.symbols[launch.kernel]}, {grid}, {block}, {shared},")
-        self.line(f"    (void *[]){{{', '.join(args) or '0'}}}));")
+        return f"(void *[]){{{', '.join(args) or '0'}}}"
 
     def return_(self, stmt: n.Return) -> None:
         for k, value in enumerate(stmt.values):

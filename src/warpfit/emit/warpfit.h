@@ -51,6 +51,10 @@ struct wf_call {
 
 #define WF_TRY(attempt) do { wf_status wf_outcome = (attempt); if (wf_outcome) return wf_outcome; } while (0)
 
+// Unbuffered, so that nothing is lost or out of order beside the caller's own output.
+int dprintf(int descriptor, const char *format, ...);
+#define wf_print(...) dprintf(1, __VA_ARGS__)
+
 // Threads may fail together; the first one's message is kept.
 __attribute__((format(printf, 3, 4), cold, unused))
 static wf_status wf_fail(wf_call *call, wf_status status, const char *format, ...) {
@@ -60,13 +64,12 @@ static wf_status wf_fail(wf_call *call, wf_status status, const char *format, ..
     va_start(values, format);
     __builtin_vsnprintf(call->message, sizeof call->message, format, values);
     va_end(values);
+#ifdef WARPFIT_EXPLAIN
+    dprintf(2, "warpfit: %s\n", call->message);
+#endif
   }
   return status;
 }
-
-// Unbuffered, so that nothing is lost or out of order beside Python's own output.
-int dprintf(int descriptor, const char *format, ...);
-#define wf_print(...) dprintf(1, __VA_ARGS__)
 
 static inline void *wf_take(wf_arena *arena, long long count, int itemsize) {
   const long long absurd = 1LL << 50;  // more than any allocator gives, and far from overflow

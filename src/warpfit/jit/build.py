@@ -37,7 +37,16 @@ class Build:
     host_source: str
     host: ffi.HostFunction
     captures: Captures
+    entries: tuple[Entry, ...]
     shrunk: dict[str, Resources]  # by kernel: what it used with the planner's first choice of block
+    body: HostBody
+    names: Sequence[str]
+    key: ffi.Key
+
+    def for_key(self, key: ffi.Key) -> Build:
+        """The same function, for another kind of arguments."""
+        name = self.module.host.name
+        return self if key == self.key else build(name, self.body, self.names, key, self.backend, self.chip)
 
 
 def build(
@@ -51,8 +60,9 @@ def build(
         module = fitter.prepare(run_passes(signature.promise(module), chip, backend.checked))
         source = backend.printer(chip).print_kernels(module.kernels)
         host_source = print_checked_host(module) if backend.checked else print_host(module)
+        entries = tuple(map(Entry.of, module.kernels))
         binary, host_image = side_by_side(
-            partial(backend.compile, source, list(map(Entry.of, module.kernels))),
+            partial(backend.compile, source, entries),
             partial(cc.compile_library, host_source, HOST_OPTIMISATION),
         )
         if fitter.accepts(module, binary.resources):
@@ -64,4 +74,18 @@ def build(
         results=tuple(value.type for value in returned.values),
         returns_tuple=returned.as_tuple,
     )
-    return Build(backend, chip, module, source, binary, host_source, host, captures, fitter.shrunk)
+    return Build(
+        backend,
+        chip,
+        module,
+        source,
+        binary,
+        host_source,
+        host,
+        captures,
+        entries,
+        fitter.shrunk,
+        body,
+        names,
+        key,
+    )

@@ -5,12 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from warpfit.backends.interface import LoadedKernel
 from warpfit.backends.rehearsal import Rehearsal
+from warpfit.errors import ArgumentError
+from warpfit.export.interface import Shapes
 from warpfit.ir.nodes import Kernel
 from warpfit.ir.printer import show
 from warpfit.jit.build import Build
+from warpfit.jit.exporting import export
+from warpfit.language.definitions import Definition
 from warpfit.passes.shared_memory import dynamic_shared_bytes
 from warpfit.passes.waits import is_resumable
 from warpfit.plan import Chip, LaunchConfig, Resources, kernel_occupancy
@@ -36,8 +41,8 @@ def _fitted(build: Build, kernel: Kernel, resources: Resources, dynamic_bytes: i
 class Compiled:
     """A program or a fused function, compiled for one target and one kind of arguments."""
 
-    def __init__(self, *builds: Build) -> None:
-        self._builds = builds
+    def __init__(self, *builds: Build, function: Definition | None = None) -> None:
+        self._builds, self._function = builds, function
         self.chip: Chip = builds[0].backend.hardware or builds[0].chip
         self.source: str = "\n".join(build.source for build in builds)
         self.host_source: str = "\n".join(build.host_source for build in builds)
@@ -51,6 +56,19 @@ class Compiled:
     def ir(self) -> str:
         """The IR after every pass. It is for reading: its form may change."""
         return "\n".join(show(build.module) for build in self._builds)
+
+    def export(
+        self, directory: str | os.PathLike[str], *, name: str | None = None, shapes: Shapes | None = None
+    ) -> list[Path]:
+        """Writes a C header and a .cu, .hip or .c file that build with no warpfit, and gives their paths.
+
+        Each axis of an array gets a parameter, unless `shapes` fixes or shares it: `{"boxes": ("n", 4)}`.
+        """
+        if self._function is None:
+            raise ArgumentError(
+                "a fused function's launches depend on its shapes; export a kernel or program"
+            )
+        return export(self._function, self._builds[0], Path(directory), name, shapes or {})
 
     def explain(self) -> str:
         """What was chosen for each kernel, and what limits it."""
@@ -87,8 +105,10 @@ class Compiled:
 class CompiledKernel(Compiled):
     """A kernel, likewise, with the launch that these very arguments would get."""
 
-    def __init__(self, build: Build, rehearse: Callable[[int, list[LoadedKernel]], None]) -> None:
-        super().__init__(build)
+    def __init__(
+        self, function: Definition, build: Build, rehearse: Callable[[int, list[LoadedKernel]], None]
+    ) -> None:
+        super().__init__(build, function=function)
         (kernel,), (static,) = build.module.kernels, build.binary.resources
 
         def resident(shared_bytes: int) -> int:

@@ -178,16 +178,16 @@ class Dispatcher(Definition):
         """What decides the host body, besides its arguments."""
         return self.function
 
-    def _runnable(self, route: _Route, key: ffi.Key) -> Runnable:
-        subject = (
-            self._subject(),
-            route.block,
-            tuple(route.names),
-            tuple(route.constants.values()),
-            key.packed,
-        )
-        backend, chip = targets.resolve(route.choice, key.device, to_run=True)
-        return remembered(subject, backend, chip, partial(self._build, route, key, to_run=True))
+    def _runnable(self, route: _Route, key: ffi.Key, to_run: bool = True) -> Runnable:
+        constants = tuple(route.constants.values())
+        subject = self._subject(), route.block, tuple(route.names), constants, key.apart_from_device
+        backend, chip = targets.resolve(route.choice, key.device, to_run)
+        return remembered(subject, backend, chip, partial(self._build, route, key, to_run))
+
+    def _cache(self, target: targets.Target, args: tuple[Any, ...]) -> None:
+        """Leaves on disk what a call would compile. Threads can do this together."""
+        route = self._new_route(target, (), None, args)
+        self._runnable(route, self._attempt(route, self._run_time(args, ())), to_run=False)
 
     def _add_variant(self, route: _Route, key: ffi.Key, ready: Build | None = None) -> None:
         with compiling:

@@ -58,7 +58,8 @@ class Kernel(Dispatcher, KernelDefinition, Picklable, Generic[P]):
     ) -> CompiledKernel:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
         return CompiledKernel(
-            *self._compile(target, plain_grid(grid), self.chosen_block(block), self._in_order(args, kwargs))
+            self,
+            *self._compile(target, plain_grid(grid), self.chosen_block(block), self._in_order(args, kwargs)),
         )
 
     def _host_body(self, cx: Context, arguments: dict[str, Value], block: Dim3 | None) -> None:
@@ -85,7 +86,7 @@ class Program(Dispatcher, ProgramDefinition, Picklable, Generic[P, R]):
 
     def compile(self, *args: Any, target: str | Chip | None = None, **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
-        return Compiled(self._compile(target, (), None, self._in_order(args, kwargs))[0])
+        return Compiled(self._compile(target, (), None, self._in_order(args, kwargs))[0], function=self)
 
     def _host_body(self, cx: Context, arguments: dict[str, Value], block: Dim3 | None) -> Value:
         return self.lower_call(cx, *self._by_position(arguments))

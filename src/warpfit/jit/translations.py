@@ -37,8 +37,7 @@ class Runnable(NamedTuple):
 
     @staticmethod
     def of(built: Build) -> Runnable:
-        entries = list(map(Entry.of, built.module.kernels))
-        return Runnable(built.backend, built.binary, entries, built.host, built.captures)
+        return Runnable(built.backend, built.binary, built.entries, built.host, built.captures)
 
 
 def remembered(
@@ -52,9 +51,8 @@ def remembered(
 
     def translate() -> bytes:
         fresh.append(built := build())
-        kernels = Runnable.of(built).kernels
         host = sorted(built.host.written), [astuple(x) for x in built.host.results], built.host.returns_tuple
-        return json.dumps([built.source, built.host_source, kernels, *host]).encode()
+        return json.dumps([built.source, built.host_source, built.entries, *host]).encode()
 
     record = cached(
         ("translation", version, words, backend.fitted_by, repr(backend.hardware), repr(chip)), translate

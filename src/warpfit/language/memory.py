@@ -18,7 +18,9 @@ MAX_LOCAL_BYTES = 256 * 1024
 
 
 def _allocate(cx: Context, space: n.Space, dtype: Any, shape: Shape, zeroed: bool = False) -> Any:
-    buffer = n.Buffer(cx.name_hint or space, sized_type(v.as_dtype(dtype)), space)
+    buffer = n.Buffer(
+        cx.name_hint or space.replace("global", "scratch"), sized_type(v.as_dtype(dtype)), space
+    )
     return cx.allocate(buffer, [v.number(extent) for extent in v.as_tuple(shape)], zeroed)
 
 

@@ -21,7 +21,8 @@ class Tile(NamedTuple):
     def fitted(self, itemsize: int) -> "Tile":
         """In compiled code: for this chip, and with no more registers for wider items."""
         threads = block_of(self.threads)
-        items = min(self.items, wf.this_chip.shared_per_block * 3 // 4 // (4 * threads))
+        words = min(wf.this_chip.shared_per_block * 3 // 16, wf.this_chip.registers_per_block // 4)
+        items = min(self.items, words // threads)
         return Tile(threads, max(items * 4 // max(itemsize, 4), 1))
 
 
@@ -34,6 +35,11 @@ def _read_table() -> dict[str, list[tuple[float, float, Tile]]]:
 
 
 _TABLE = _read_table()
+
+
+def size_classes(operator: str) -> tuple[tuple[float, float, Tile], ...]:
+    """The longest row and the most elements for each tile, in the order that they are tried."""
+    return tuple(_TABLE[operator])
 
 
 def tile_for(operator: str, length: int, elements: int) -> Tile:

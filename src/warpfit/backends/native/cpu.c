@@ -104,4 +104,7 @@ static int resident(wf_call *call, const wf_kernel *kernel, long long shared) {
   return kernel->cooperative && pool_size() < FEWEST_COOPERATING ? FEWEST_COOPERATING : pool_size();
 }
 
+#ifdef WARPFIT_STATUS  // in exported source, several of which may be linked together
+static
+#endif
 const wf_device wf_cpu_device = {enter, leave, launch, resident, allocate, release, clear, copy, copy};

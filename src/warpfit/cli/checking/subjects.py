@@ -1,29 +1,25 @@
 """What each FILE on the command line stands for: CUDA code, a Python file, or warpfit's own operators."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from inspect import BoundArguments
 from pathlib import Path
 
 import click
 
+from warpfit.cli.arguments import Arguments
 from warpfit.cli.checking import readers, verdicts
-from warpfit.cli.checking.arguments import Arguments, Call
 from warpfit.cli.checking.builds import judge_build
 from warpfit.cli.checking.launches import Launches
-from warpfit.cli.checking.modules import Function, read_functions
 from warpfit.cli.checking.request import Request, default_target, targets_compiled_for
 from warpfit.cli.checking.verdicts import Verdict
+from warpfit.cli.modules import FILE_AND_NAME, Function, read_functions
 from warpfit.cli.operators import OPERATORS
-from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
-from warpfit.jit.compiled import Compiled
+from warpfit.errors import ArgumentError
 from warpfit.jit.functions import Kernel, Program
-from warpfit.plan import Chip, Dim3
+from warpfit.plan import Chip
 
 ALL_OPERATORS = "operators"
-_PYTHON = re.compile(r"(.+\.py)(?::(\w+))?", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ def _subject(file: Path, options: Options) -> "_CudaFile | _PythonFile | _Operat
     is_file = file.exists() and not file.is_dir()
     if not is_file and str(file) in (ALL_OPERATORS, *OPERATORS):
         return _Operators(str(file), options)
-    if python := _PYTHON.fullmatch(str(file)):
+    if python := FILE_AND_NAME.fullmatch(str(file)):
         return _PythonFile(Path(python[1]), python[2], options)
     if not file.exists() and str(file).isidentifier():
         raise ArgumentError(
@@ -144,20 +140,5 @@ class _PythonFile:
         else:
             block = None  # a --block for every kernel is for those that leave it open
         call = self._options.arguments.call(name, function)
-        build = partial(_compile, function, call, chip, block)
+        build = partial(call.compile, function, chip, block)
         return judge_build(str(self._file), str(call), build, chip, self._options.strict)
-
-
-def _compile(function: Function, call: Call, chip: Chip, block: Dim3 | None) -> Compiled:
-    # By position where possible, for a parameter may be called `target` or `block`.
-    bound = BoundArguments(function.signature, call.values())
-    try:
-        if isinstance(function, Program):
-            return function.compile(*bound.args, target=chip, **bound.kwargs)
-        try:
-            return function.compile(*bound.args, target=chip, block=block, **bound.kwargs)
-        except ArgumentError:
-            # With no wf.grid loop, the caller chooses a grid. Three axes keep the code for each of them.
-            return function.compile(*bound.args, target=chip, block=block, grid=(1, 1, 1), **bound.kwargs)
-    except (CompileError, ArgumentError, ArgumentTypeError) as error:
-        raise ArgumentError(f"{call} does not compile for {chip}: {error}\n{call.advice()}") from error

@@ -1,6 +1,7 @@
 """Importing a Python file for the kernels and programs in it."""
 
 import difflib
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -15,12 +16,13 @@ from warpfit.jit.functions import Kernel, Program
 
 Function = Kernel[...] | Program[..., Any]
 
+FILE_AND_NAME = re.compile(r"(.+\.py)(?::(\w+))?", re.DOTALL | re.IGNORECASE)
 _MODULE_NAME = "__warpfit_check__"  # not the file's own, which may be that of a module in use
 
 
 def read_functions(file: Path, only: str | None) -> dict[str, Function]:
     """The module-level kernels and programs by name, or `only` that one."""
-    found = {name: x for name, x in vars(_import(file)).items() if isinstance(x, (Kernel, Program))}
+    found = {name: x for name, x in vars(import_file(file)).items() if isinstance(x, (Kernel, Program))}
     if not found:
         raise ArgumentError(
             f"{file}: found no kernels: give each @wf.kernel or @wf.program a name at module level"
@@ -35,7 +37,7 @@ def read_functions(file: Path, only: str | None) -> dict[str, Function]:
     return {only: found[only]}
 
 
-def _import(file: Path) -> ModuleType:
+def import_file(file: Path) -> ModuleType:
     path, source = file.resolve(), file.read_bytes()
     packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
     module = ModuleType(_MODULE_NAME)

@@ -5,16 +5,22 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from inspect import BoundArguments
 from typing import Any
 
 import numpy as np
 
-from warpfit.cli.checking.modules import Function
-from warpfit.errors import ArgumentError
+from warpfit.cli.modules import Function
+from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
+from warpfit.export.interface import Shapes
 from warpfit.ir.types import BY_NAME, DType
+from warpfit.jit.compiled import Compiled
+from warpfit.jit.functions import Program
+from warpfit.plan import Chip, Dim3
 
 _OPTION = re.compile(r"\s*(?:(\w+)\.)?(\w+)\s*=(.+)", re.DOTALL)
-_ARRAY = re.compile(r"(\w+)\[((?::|\d+)(?:,(?::|\d+))*)?\]")
+_ARRAY = re.compile(r"(\w+)\[((?::|\w+)(?:,(?::|\w+))*)?\]")
 _ANY_LENGTH = 16  # rows of any dtype stay aligned, as those of most real arrays are
 _FORMS = (
     "an array such as float16[:,:] or int32[100,4], a dtype, or a Python literal such as 64, None or 'max'"
@@ -29,6 +35,10 @@ class _Array:
     def __repr__(self) -> str:
         return f"{self.dtype}[{','.join(self.extents)}]"
 
+    @property
+    def shape(self) -> tuple[int | str | None, ...]:
+        return tuple(None if x == ":" else int(x) if x.isdecimal() else x for x in self.extents)
+
     def allocate(self) -> Any:
         """Nothing reads it, so even a large one costs only address space."""
         if self.dtype == "bfloat16":
@@ -37,7 +47,7 @@ class _Array:
             except ImportError:
                 raise ArgumentError("NumPy has no bfloat16 by itself: pip install ml_dtypes") from None
         try:
-            return np.empty([_ANY_LENGTH if x == ":" else int(x) for x in self.extents], self.dtype)
+            return np.empty([x if isinstance(x, int) else _ANY_LENGTH for x in self.shape], self.dtype)
         except (MemoryError, ValueError):
             raise ArgumentError(f"{self} is too large to make here: give smaller extents") from None
 
@@ -62,6 +72,24 @@ class Call:
 
     def values(self) -> dict[str, Any]:
         return {name: x.allocate() if isinstance(x, _Array) else x for name, x in self.specs.items()}
+
+    def shapes(self) -> Shapes:
+        return {name: x.shape for name, x in self.specs.items() if isinstance(x, _Array)}
+
+    def compile(self, function: Function, target: str | Chip, block: Dim3 | None = None) -> Compiled:
+        # By position where possible, for a parameter may be called `target` or `block`.
+        bound = BoundArguments(function.signature, self.values())
+        compile = partial(function.compile, *bound.args, target=target, **bound.kwargs)
+        try:
+            if isinstance(function, Program):
+                return compile()
+            try:
+                return compile(block=block)
+            except ArgumentError:
+                # With no wf.grid loop, the caller chooses a grid. Three axes keep the code for each of them.
+                return compile(block=block, grid=(1, 1, 1))
+        except (CompileError, ArgumentError, ArgumentTypeError) as error:
+            raise ArgumentError(f"{self} does not compile for {target}: {error}\n{self.advice()}") from error
 
     def advice(self) -> str:
         """For when it does not compile."""

@@ -1,0 +1,132 @@
+"""The two functions that an export makes public: their header, and their definitions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from textwrap import wrap
+
+from warpfit.emit.host import HostPrinter, value_field
+from warpfit.export.interface import DenseArray, Interface, product
+
+_HEADER = """{banner}
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifndef WARPFIT_STATUS
+#define WARPFIT_STATUS
+// Compile the source with -DWARPFIT_EXPLAIN, and a failure prints its cause.
+enum {{
+  WARPFIT_OK,
+  WARPFIT_FAILED_ASSERTION,
+  WARPFIT_BAD_ARGUMENT,
+  WARPFIT_DOES_NOT_FIT,
+  WARPFIT_DEVICE_ERROR,
+  WARPFIT_OUT_OF_MEMORY  // the workspace is too small
+}};
+#endif
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{manual}
+{function};
+
+// The bytes of workspace for a call with these numbers{on_device}. It need not be cleared.
+{query};
+
+#ifdef __cplusplus
+}}
+#endif
+"""
+_TAIL = ("void *workspace", "size_t workspace_bytes", "void *stream")
+
+
+def header(name: str, interface: Interface, banner: str, docstring: str, on_gpu: bool) -> str:
+    def declaration(head: str, params: list[str]) -> str:
+        unbroken = ", ".join(x.replace(" ", "\0") for x in params) or "void"
+        return "\n".join(wrap(f"{head}({unbroken})", 110, subsequent_indent="    ")).replace("\0", " ")
+
+    return _HEADER.format(
+        banner=banner,
+        manual=comment("\n".join([docstring, "", *_manual(interface, on_gpu)]).strip()),
+        function=declaration(f"int {name}", [*map(str, interface.parameters), *_TAIL]),
+        on_device=", on the current device" * on_gpu,
+        query=declaration(f"size_t {name}_workspace_bytes", [*map(str, interface.numbers)]),
+    )
+
+
+def comment(text: str) -> str:
+    """A backslash at the end of a line, or its trigraph, would pull the next line in."""
+    printable = ("".join(c if c.isprintable() else " " for c in line) for line in text.splitlines())
+    return "\n".join(re.sub(r"(\\|\?\?/| )+$", "", f"// {line}") for line in printable)
+
+
+def _manual(interface: Interface, on_gpu: bool) -> Iterator[str]:
+    yield f"Arrays are dense, in C order{' and in device memory, as the workspace is' * on_gpu}."
+    width = max((len(x.name) for x in interface.arrays), default=0)
+    for x in interface.arrays:
+        notes = ["written"] * x.is_written + ["aligned to 16 bytes"] * x.is_aligned
+        notes += ["may overlap"] * x.may_overlap
+        yield ", ".join([f"  {x.name:{width}}  {x.dtype}[{', '.join(map(str, x.shape))}]", *notes])
+    if interface.results:
+        yield f"The result goes to {', '.join(f'*{x.name}' for x in interface.results)}, in host memory."
+    yield "Work is queued on the stream, or the default one for NULL." if on_gpu else "The stream is ignored."
+
+
+def print_entries(out: HostPrinter, name: str, interface: Interface, linkage: str = "") -> None:
+    run, measure = out.print_functions()
+    numbers, limit = [*map(str, interface.numbers)], interface.limit
+    measured = f"wf_measure({', '.join(['&wf_this', *(x.name for x in interface.numbers)])})"
+
+    with out.function("static wf_status wf_measure", ["wf_call *wf_this", *numbers]):
+        for x in interface.arguments:
+            if isinstance(x, DenseArray) and x.shape:
+                room = " * ".join(f"wf_room({k})" if isinstance(k, str) else str(max(k, 1)) for k in x.shape)
+                out.line(f'WF_TRY(wf_check_size(wf_this, "{x.name}", {room}, {limit}));')
+            elif x and not isinstance(x, DenseArray) and x.dtype.is_integer and not interface.key.wide:
+                out.line(f'WF_TRY(wf_check_integer(wf_this, "{x.name}", {x.name}, {limit}));')
+        out.line("WF_TRY(wf_this->device->enter(wf_this));")
+        out.line(f"return {measure}({', '.join(['wf_this', *_arguments(out, interface, False)])});")
+
+    with out.function(f"{linkage}size_t {name}_workspace_bytes", numbers or ["void"]):
+        out.line("wf_call wf_this;")
+        out.line("wf_begin(&wf_this, NULL);")
+        out.line(f"return {measured} ? 0 : wf_workspace_bytes(&wf_this);")
+
+    with out.function(f"{linkage}int {name}", [*map(str, interface.parameters), *_TAIL]):
+        out.line("wf_call wf_this;")
+        out.line("wf_begin(&wf_this, stream);")
+        out.line(f"WF_TRY({measured});")
+        if interface.arrays:
+            with out.braces("const wf_array wf_arrays[] =", ";"):
+                for x in interface.arrays:
+                    out.line(f"{_description(x)},")
+            out.line(f"WF_TRY(wf_check_arrays(&wf_this, wf_arrays, {len(interface.arrays)}));")
+        out.line("WF_TRY(wf_lay_out(&wf_this, workspace, workspace_bytes));")
+        out.line(f"WF_TRY({run}({', '.join(['&wf_this', *_arguments(out, interface, True)])}));")
+        for k, result in enumerate(interface.results):
+            out.line(f"if ({result.name}) *{result.name} = wf_this.results[{k}].{value_field(result.dtype)};")
+        out.line("return WARPFIT_OK;")
+
+
+def _description(x: DenseArray) -> str:
+    alignment = 16 if x.is_aligned else x.dtype.itemsize
+    flags = (str(flag).lower() for flag in (x.is_written, x.may_overlap))
+    return (
+        f'{{"{x.name}", {x.name}, {product([*x.shape, x.dtype.itemsize])}, {alignment}, {", ".join(flags)}}}'
+    )
+
+
+def _arguments(out: HostPrinter, interface: Interface, with_pointers: bool) -> Iterator[str]:
+    """In the order of jit/signature.py."""
+    for x in filter(None, interface.arguments):
+        if isinstance(x, DenseArray):
+            yield f"({out.pointer_to(x.dtype, 'global')}){x.name}" if with_pointers else "NULL"
+            yield from (*map(str, x.shape), *x.strides)
+        else:
+            yield x.name

@@ -1,0 +1,51 @@
+"""Imports point one way, in the order of the table in docs/architecture.md."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "src" / "warpfit"
+TABLE = (
+    (ROOT / "docs" / "architecture.md")
+    .read_text(encoding="utf-8")
+    .partition("## Layers")[2]
+    .partition("##")[0]
+)
+LAYERS = ["errors", "files", *re.findall(r"^\| `(\w+)/`", TABLE, re.MULTILINE)]
+
+
+def imports_of(layer):
+    for file in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((file.relative_to(PACKAGE), prefix + alias.name) for alias in node.names)
+
+
+def test_the_table_has_every_package():
+    assert {x.stem for x in PACKAGE.iterdir() if x.stem[0] != "_" and x.name != "py.typed"} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_before_it(layer):
+    later = tuple(f"warpfit.{x}." for x in LAYERS[LAYERS.index(layer) + 1 :])
+    assert [(file, name) for file, name in imports_of(layer) if f"{name}.".startswith(later)] == []
+
+
+@pytest.mark.parametrize("layer", ["ops", "vision", "compat"])
+def test_operators_keep_to_the_public_language(layer):
+    compiler = tuple(f"warpfit.{x}." for x in ("ir", "language", "passes", "emit", "backends"))
+    assert [(file, name) for file, name in imports_of(layer) if name.startswith(compiler)] == []
+
+
+def test_importing_loads_nothing_heavy():
+    script = "import sys, warpfit; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "warpfit" in loaded and not {"numpy", "torch", "cupy", "jax", "tvm_ffi"} & set(loaded)
