@@ -56,7 +56,7 @@ def test_the_wheel_holds_the_whole_package(wheel):
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_it_runs_with_no_extras_and_with_no_compiler(way, wheel, tmp_path):
-    origin = wheel.as_uri() if way == "wheel" else f"git+{ROOT.as_uri()}"
+    origin = wheel.as_uri() if way == "wheel" else f"git+file://localhost{ROOT}"  # an older pip wants a host
     programs = install(f"warpfit @ {origin}", tmp_path)
     assert suppresses(programs, tmp_path)
     assert re.fullmatch(r"warpfit, version [\d.]+\n", run(programs / "warpfit", "--version", folder=tmp_path))

@@ -40,7 +40,7 @@ def adapted(function: Callable[P, R]) -> Callable[P, R]:
         passed=", ".join(f"{name}={name}" if x.kind is x.KEYWORD_ONLY else name for name, x in own.items()),
         given=", ".join(f"{name!r}: {name}" for name in own),
     )
-    namespace: dict[str, Any] = {"__name__": __name__, "function": function, "detour": _detour}
+    namespace: dict[str, Any] = {"function": function, "detour": _detour}
     namespace |= {"is_recorded": _is_recorded, "eager_types": _eager_types}
     exec(text, namespace)
     operator = namespace[function.__name__]
