@@ -1,11 +1,14 @@
 # Every public name. `__init__.py` reads this file, and imports each name when it is first used.
 
 from .errors import (
+    ArgumentError as ArgumentError,
+    ArgumentTypeError as ArgumentTypeError,
     CheckError as CheckError,
     CompileError as CompileError,
     Error as Error,
     FitError as FitError,
     FitWarning as FitWarning,
+    OutOfMemoryError as OutOfMemoryError,
     TargetError as TargetError,
 )
 from .fusion.functions import Fused as Fused, compute as compute, fuse as fuse

@@ -231,8 +231,9 @@ def test_nor_by_a_kernel_before_or_after_it_is_compiled():
         kernel(x.detach(), torch.zeros(3), 1.0)
     with pytest.raises(ValueError, match="requires a gradient"):
         wf.fuse(lambda x: x * 2)(x)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="requires a gradient"):
-        kernel(torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)), out, 1.0)
+    for function in (kernel, shift_op):
+        with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="requires a gradient"):
+            function(torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)), out, 1.0)
     with pytest.raises(RuntimeError, match="no autograd formula"):
         torch.ops.warpfit.sum(x).backward()
 

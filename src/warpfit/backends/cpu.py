@@ -7,9 +7,8 @@ from ctypes import CDLL
 from functools import cache
 
 from warpfit.backends import cc
-from warpfit.backends.interface import Binary, Entry, LoadedKernel
+from warpfit.backends.interface import Binary, Entry, LoadedKernel, symbols_of
 from warpfit.emit.cpu import CpuPrinter
-from warpfit.emit.names import kernel_symbols
 from warpfit.plan import Chip, Resources
 
 
@@ -30,10 +29,10 @@ class CpuBackend:
         return Binary(cc.compile_library(source, self.optimisation), tuple(resources))
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:
-        library, symbols = cc.load_library(binary.image), kernel_symbols([kernel.name for kernel in kernels])
+        library = cc.load_library(binary.image)
         return [
-            LoadedKernel(cc.address_of(library, symbols[k.name]), k.threads, 0, k.cooperative)
-            for k in kernels
+            LoadedKernel(cc.address_of(library, symbol), kernel.threads, 0, kernel.cooperative)
+            for kernel, symbol in zip(kernels, symbols_of(kernels), strict=True)
         ]
 
     def device(self) -> int:

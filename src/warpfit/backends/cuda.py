@@ -5,14 +5,12 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from warpfit.backends import cc, nvrtc
-from warpfit.backends.interface import Binary, Entry, LoadedKernel
+from warpfit.backends.interface import Binary, Entry, LoadedKernel, reported_resources, symbols_of
 from warpfit.emit.cuda import CudaPrinter
-from warpfit.emit.names import kernel_symbols
 from warpfit.errors import OutOfMemoryError, TargetError
 from warpfit.plan import Chip, read_ptxas_log
 
@@ -37,20 +35,15 @@ class CudaBackend:
 
     def compile(self, source: str, kernels: Sequence[Entry]) -> Binary:
         cubin = nvrtc.cached_cubin(source, self.hardware.name, _OPTIONS)
-        reported = {report.name: report.resources for report in read_ptxas_log(cubin.log)}
-        symbols = kernel_symbols([kernel.name for kernel in kernels])
-        return Binary(
-            cubin.image, tuple(replace(reported[symbols[k.name]], max_threads=k.threads) for k in kernels)
-        )
+        return Binary(cubin.image, reported_resources(kernels, read_ptxas_log(cubin.log)))
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:
-        symbols = kernel_symbols([kernel.name for kernel in kernels])
         dynamic_limit = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         loaded = []
         with _current(self.ordinal):
             module = _module(self.ordinal, binary.image)
-            for kernel, resources in zip(kernels, binary.resources, strict=True):
-                function = _call("cuModuleGetFunction", module, symbols[kernel.name].encode())
+            for kernel, symbol, resources in zip(kernels, symbols_of(kernels), binary.resources, strict=True):
+                function = _call("cuModuleGetFunction", module, symbol.encode())
                 if self.hardware.shared_per_block_optin > self.hardware.shared_per_block:
                     room = self.hardware.shared_per_block_optin - resources.shared_bytes
                     _call("cuFuncSetAttribute", function, dynamic_limit, room)

@@ -9,15 +9,13 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 from warpfit.backends.cache import cached
-from warpfit.backends.interface import Binary, Entry, LoadedKernel
+from warpfit.backends.interface import Binary, Entry, LoadedKernel, reported_resources
 from warpfit.emit.hip import HipPrinter
-from warpfit.emit.names import kernel_symbols
 from warpfit.errors import TargetError
 from warpfit.plan import Chip
 from warpfit.plan.remarks import read_amd_remarks
@@ -42,12 +40,8 @@ class HipBackend:
 
     def compile(self, source: str, kernels: Sequence[Entry]) -> Binary:
         """The image is the source, since nothing loads it."""
-        reported = {
-            x.name: x.resources for x in read_amd_remarks(remarks(source, self.hardware), self.hardware.name)
-        }
-        symbols = kernel_symbols([kernel.name for kernel in kernels])
-        resources = (replace(reported[symbols[k.name]], max_threads=k.threads) for k in kernels)
-        return Binary(source.encode(), tuple(resources))
+        reports = read_amd_remarks(remarks(source, self.hardware), self.hardware.name)
+        return Binary(source.encode(), reported_resources(kernels, reports))
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:
         raise cannot_launch(self.hardware)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from warpfit.emit.kernels import KernelPrinter
+from warpfit.emit.names import kernel_symbols
 from warpfit.ir import nodes as n
-from warpfit.ir.visit import contains, find
-from warpfit.plan import Chip, Resources
+from warpfit.ir.visit import contains, has_dynamic_shared
+from warpfit.plan import Chip, KernelReport, Resources
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,20 @@ class Entry(NamedTuple):
     @staticmethod
     def of(kernel: n.Kernel) -> Entry:
         parameters = "".join("p" if isinstance(x, n.Buffer) else str(x.type.itemsize) for x in kernel.params)
-        dynamic = any(array.offset for array in find(kernel, n.Allocate))
+        dynamic = has_dynamic_shared(kernel)
         parameters += "b" * (kernel.block is None) + "s" * dynamic + "a" * contains(kernel, n.Assert)
         return Entry(kernel.name, kernel.threads, kernel.cooperative, kernel.static_shared_bytes, parameters)
+
+
+def symbols_of(kernels: Sequence[Entry]) -> list[str]:
+    return list(kernel_symbols([kernel.name for kernel in kernels]).values())
+
+
+def reported_resources(kernels: Sequence[Entry], reports: Iterable[KernelReport]) -> tuple[Resources, ...]:
+    """What a compiler's log says of each kernel, with its launch bounds."""
+    by_symbol = {report.name: report.resources for report in reports}
+    pairs = zip(kernels, symbols_of(kernels), strict=True)
+    return tuple(replace(by_symbol[symbol], max_threads=kernel.threads) for kernel, symbol in pairs)
 
 
 class LoadedKernel(ctypes.Structure):

@@ -12,8 +12,7 @@ from functools import cache
 from typing import Any
 
 from warpfit.backends import cc
-from warpfit.backends.interface import Binary, Entry, LoadedKernel
-from warpfit.emit.names import kernel_symbols
+from warpfit.backends.interface import Binary, Entry, LoadedKernel, symbols_of
 from warpfit.emit.opencl import OpenCLPrinter
 from warpfit.emit.pocl import PoclPrinter
 from warpfit.errors import TargetError
@@ -64,7 +63,7 @@ class OpenCLBackend:
         return Binary(image, tuple(map(resources, built, kernels)))
 
     def _kernels(self, image: bytes, kernels: Sequence[Entry]) -> list[tuple[Any, _Entry]]:
-        for entry, symbol in zip(kernels, kernel_symbols([x.name for x in kernels]).values(), strict=True):
+        for entry, symbol in zip(kernels, symbols_of(kernels), strict=True):
             if (image, entry.name) not in self._entries:
                 kernel = pyopencl().Kernel(self._program(image), symbol)
                 self._entries.setdefault(

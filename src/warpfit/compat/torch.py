@@ -11,7 +11,7 @@ import warpfit.frameworks.torch_ops  # noqa: F401
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.frameworks.torch_schemas import schema_for
 from warpfit.jit.functions import Kernel, Program
-from warpfit.jit.gradients import lost_gradient
+from warpfit.jit.gradients import is_tracked, lost_gradient
 
 __all__ = ["register"]
 
@@ -54,7 +54,7 @@ def register(
         """Within an op, nothing tells whether autograd is recording."""
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors = {key: x for key, x in given.items() if isinstance(x, torch.Tensor)}
-        tracked = [key for key, x in tensors.items() if x.requires_grad and torch.is_grad_enabled()]
+        tracked = [key for key, x in tensors.items() if is_tracked(x)]
         if tracked and any(x.is_floating_point() for key, x in tensors.items() if key in written):
             raise lost_gradient(tracked[0], own_name)
         op(*args, **kwargs)

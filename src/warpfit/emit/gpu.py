@@ -10,7 +10,7 @@ from warpfit.emit.kernels import KernelPrinter
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType
-from warpfit.ir.visit import contains, find
+from warpfit.ir.visit import contains, find, has_dynamic_shared
 from warpfit.passes.vectors import vector_alignment
 
 _LONGEST_UNROLL = 64
@@ -33,9 +33,8 @@ class GpuPrinter(KernelPrinter):
 
     def print_kernel(self, symbol: str) -> None:
         with self.function(f"{self.kernel_head()} {symbol}", self.parameters(self.kernel)):
-            arrays = find(self.kernel, n.Allocate)
-            self.prologue(has_dynamic_shared=any(array.offset for array in arrays))
-            for array in arrays:
+            self.prologue()
+            for array in find(self.kernel, n.Allocate):
                 self.declare_array(array)
             self.kernel_body()
 
@@ -46,8 +45,8 @@ class GpuPrinter(KernelPrinter):
         bounds = f"{self.kernel.threads}, 1" if self.kernel.all_registers else self.kernel.threads
         return f"{self.linkage} __global__ void __launch_bounds__({bounds})"
 
-    def prologue(self, has_dynamic_shared: bool) -> None:
-        if has_dynamic_shared:
+    def prologue(self) -> None:
+        if has_dynamic_shared(self.kernel):
             self.line("extern __shared__ __align__(16) char wf_shared[];")
 
     def aligned(self, bytes: int) -> str:

@@ -17,7 +17,7 @@ from warpfit.errors import TargetError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType
-from warpfit.ir.visit import contains, find, walk, written_buffers
+from warpfit.ir.visit import contains, has_dynamic_shared, walk, written_buffers
 from warpfit.passes.vectors import vector_alignment
 from warpfit.plan import Chip
 from warpfit.plan.opencl import Abilities
@@ -83,18 +83,18 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
                 yield f"{self.type(t.uint8 if param.type is t.bool_ else param.type)} {self.name(param)}"
         if kernel.block is None:
             yield "uint wf_block_x, uint wf_block_y"
-        if any(array.offset for array in find(kernel, n.Allocate)):
+        if has_dynamic_shared(kernel):
             yield "__local ulong2 *wf_dynamic"
         if contains(kernel, n.Assert):
             yield "__global int *wf_failed"
 
-    def prologue(self, has_dynamic_shared: bool) -> None:
+    def prologue(self) -> None:
         written = written_buffers(self.kernel)
         for buffer in (x for x in self.kernel.params if isinstance(x, n.Buffer)):
             pointer, name = "const " * (buffer not in written) + self.declarator(buffer), self.names[buffer]
             declared = f"{pointer}{'restrict ' * (buffer in self.kernel.unaliased)}{name}"
             self.line(f"{declared} = ({pointer})(wf_{name}_buffer + wf_{name}_offset);")
-        if has_dynamic_shared:
+        if has_dynamic_shared(self.kernel):
             self.line("__local char *wf_shared = (__local char *)wf_dynamic;")
 
     # Types

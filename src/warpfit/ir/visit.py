@@ -136,6 +136,10 @@ def is_stable(expr: n.Node) -> bool:
     return not any(type(node) is n.Load or (type(node) is n.Var and node.mutable) for node in walk(expr))
 
 
+def has_dynamic_shared(kernel: n.Kernel) -> bool:
+    return any(array.offset for array in find(kernel, n.Allocate))
+
+
 def written_buffers(root: n.Node) -> set[n.Buffer]:
     stores = [s.address.buffer for s in find(root, n.Store)]
     return {*stores, *(s.address.buffer for s in find(root, n.Atomic) if s.op != "load")}

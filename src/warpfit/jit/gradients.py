@@ -13,14 +13,14 @@ from warpfit.jit.arrays import dtype_of, library_of
 
 def check_gradients(function: str, names: Sequence[str], args: Sequence[Any], variants: ffi.Variants) -> None:
     tracked = [
-        name for name, x in zip(names, args, strict=True) if library_of(type(x)) == "torch" and _is_tracked(x)
+        name for name, x in zip(names, args, strict=True) if library_of(type(x)) == "torch" and is_tracked(x)
     ]
     written = (args[k] for k in variants.written if library_of(type(args[k])))
     if tracked and (variants.returns_floats or any(dtype_of("an argument", x).is_float for x in written)):
         raise lost_gradient(tracked[0], function)
 
 
-def _is_tracked(tensor: Any) -> bool:
+def is_tracked(tensor: Any) -> bool:
     torch = sys.modules["torch"]
     has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     return has_tangent or bool(tensor.requires_grad and torch.is_grad_enabled())

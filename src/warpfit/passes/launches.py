@@ -18,6 +18,7 @@ from warpfit.plan import Chip
 # the end of the launch, but a block's start is wasted on too few trips. See benchmarks/launches.py.
 GPU_MOST_WAVES = 16
 GPU_TRIPS = 8
+STREAMING = (1, 4096)  # the trips and the most waves where each trip moves whole vectors
 # Chunks for each CPU thread, so that one slow thread does not hold up the rest.
 CPU_CHUNKS = 4
 # Trips of a loop with no inner loop that pay for waking another CPU thread.
@@ -55,8 +56,9 @@ def _plan(launch: n.Launch, kernel: n.Kernel, chip: Chip) -> n.Body:
             budget = a.expr(chip.max_grid[1])  # a trip for each thread, or its strides would thrash the cache
         else:
             resident = b.let("resident", resident)
-            waves = a.ceil_div(a.product(needed), a.mul(resident, GPU_TRIPS))
-            budget = a.mul(resident, b.let("waves", a.least(waves, GPU_MOST_WAVES)))
+            trips, most = STREAMING if _streams(kernel) else (GPU_TRIPS, GPU_MOST_WAVES)
+            waves = a.ceil_div(a.product(needed), a.mul(resident, trips))
+            budget = a.mul(resident, b.let("waves", a.least(waves, most)))
         # A GPU wants neighbours in x side by side; a CPU thread wants whole rows to itself.
         axes = range(len(needed))
         grid = _share_out(b, budget, needed, axes[::-1] if chip.is_cpu else axes, chip)
@@ -67,6 +69,10 @@ def _plan(launch: n.Launch, kernel: n.Kernel, chip: Chip) -> n.Body:
 def _works_outside_loops(kernel: n.Kernel) -> bool:
     """Then each further thread costs something, as in a reduction that ends with an atomic."""
     return contains(rewrite(kernel, lambda _: (), n.GridFor), n.Atomic, n.Barrier, n.WarpOp)
+
+
+def _streams(kernel: n.Kernel) -> bool:
+    return not contains(kernel, n.For, n.While) and any(x.type.lanes > 1 for x in find(kernel, n.Load))
 
 
 def _resident(launch: n.Launch) -> Expr:
