@@ -1,17 +1,25 @@
 """The examples in the docs run, their links lead somewhere, and no public name is left out."""
 
+import inspect
+import operator
+import pkgutil
 import re
 import runpy
 from pathlib import Path
 
+import click
 import pytest
 
 import warpfit as wf
+from warpfit import cli
+from warpfit.jit.compiled import Compiled
 from warpfit.passes import PASSES
 from warpfit.plan import gpu_count
+from warpfit.tuning.autotune import Tuned
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = ROOT / "docs" / "reference.md"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -67,8 +75,35 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_every_public_name_is_documented():
-    mentioned = {name for page in PAGES for name in re.findall(r"\bwf\.(\w+)", read(page))}
-    assert set(wf.__all__) - mentioned == set()
+    text, commands = read(REFERENCE), cli.main.list_commands(click.Context(cli.main))
+    assert set(re.findall(r"`wf\.(\w+)", text)) == set(wf.__all__)
+    assert set(re.findall(r"`warpfit (\w+)", text)) == set(commands)
+
+
+# What the reference calls an instance of each class.
+INSTANCES = {"kernel": wf.Kernel, "program": wf.Program, "fused": wf.Fused, "built": Compiled, "tuned": Tuned}
+SIGNATURES = re.findall(r"`([\w.]+)\.(\w+)\(([^`]*)\)`", read(REFERENCE))
+
+
+def parameters_of(function):
+    return [(x.name, x.kind, x.default) for x in inspect.signature(function).parameters.values()]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "written"),
+    [
+        pytest.param(*x, id=f"{x[0]}.{x[1]}", marks=LARGE if x[0].endswith(".torch") else ())
+        for x in SIGNATURES
+    ],
+)
+def test_the_reference_gives_the_real_signature(owner, name, written):
+    if owner.endswith(".torch"):
+        pytest.importorskip("torch")
+    if owner in INSTANCES:
+        real = parameters_of(getattr(INSTANCES[owner], name))[1:]  # without self
+    else:
+        real = parameters_of(getattr(wf if owner == "wf" else pkgutil.resolve_name(owner), name))
+    assert parameters_of(eval(f"lambda {written}: None", {"operator": operator})) == real
 
 
 def test_every_pass_is_documented():
