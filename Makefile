@@ -21,20 +21,8 @@ lint: .venv/installed
 	.venv/bin/mypy --strict src
 
 bench: .venv-all/peers-installed
-	.venv-all/bin/python benchmarks/nms.py --chart docs/nms.svg
-	.venv-all/bin/python benchmarks/head.py
-	.venv-all/bin/python benchmarks/nms_hard.py
-	.venv-all/bin/python benchmarks/nms_cpu.py
-	.venv-all/bin/python benchmarks/head.py --device cpu
-	.venv-all/bin/python benchmarks/primitives.py
-	.venv-all/bin/python benchmarks/primitives.py --device cpu
-	.venv-all/bin/python benchmarks/fuse.py
-	.venv-all/bin/python benchmarks/fuse.py --device cpu
-	.venv-all/bin/python benchmarks/drop_in.py
-	.venv-all/bin/python benchmarks/opencl.py
-	.venv-all/bin/python benchmarks/call_overhead.py
-	.venv-all/bin/python benchmarks/first_call.py
-	.venv-all/bin/python benchmarks/launches.py
+	.venv-all/bin/python benchmarks/all.py --device cuda
+	.venv-all/bin/python benchmarks/all.py --device cpu
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -5,13 +5,16 @@ import operator
 import pkgutil
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import click
 import pytest
+from click.testing import CliRunner
 
 import warpfit as wf
 from warpfit import cli
+from warpfit.backends import nvrtc
 from warpfit.jit.compiled import Compiled
 from warpfit.passes import PASSES
 from warpfit.plan import gpu_count
@@ -58,6 +61,19 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     file.write_text(script, encoding="utf-8")  # kernels are read from their source file
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(file), run_name="__main__")
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_run(tmp_path, monkeypatch):
+    if "sm_53" not in nvrtc.supported_architectures():
+        pytest.skip("needs CUDA 12")
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(
+        r"^warpfit (.+)", "".join(x[2] for x in FENCED.finditer(read(PAGES[0]))), re.MULTILINE
+    )
+    results = [CliRunner().invoke(main, shlex.split(command, comments=True)) for command in commands]
+    assert [result.exit_code for result in results] == [0, 0, 0]
 
 
 def anchors(page):

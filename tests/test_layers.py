@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from warpfit.backends import ffi
+from warpfit.language import lower
+from warpfit.passes import ranges, replies
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "warpfit"
 TABLE = (
@@ -49,3 +53,14 @@ def test_importing_loads_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "warpfit" in loaded and not {"numpy", "torch", "cupy", "jax", "tvm_ffi"} & set(loaded)
+
+
+def test_python_and_c_agree_on_their_limits():
+    in_c = "".join(x.read_text(encoding="utf-8") for x in PACKAGE.rglob("*.[ch]"))
+    for name, value in {
+        "WF_MAX_RESULTS": lower.MAX_RESULTS,
+        "WF_MAILBOX_BYTES": replies.MAILBOX_BYTES,
+        "WF_MAX_RESIDENT_BLOCKS": f"1 << {ranges.MOST_RESIDENT_BLOCKS.bit_length() - 1}",
+        "MAX_ARGUMENTS": ffi.MAX_ARGUMENTS,
+    }.items():
+        assert re.search(rf"\b{name} = {value}\b", in_c), name

@@ -348,7 +348,7 @@ class TestDestinations:
     def test_no_matplotlib(self, monkeypatch):
         monkeypatch.setitem(sys.modules, "matplotlib", None)
         message = refusal(DEMO, "-o", "out.npz", "--plot", "out.png")
-        assert "--plot needs matplotlib. Install it with: pip install matplotlib" in message
+        assert "--plot needs matplotlib. Install it with: pip install 'warpfit[plot]'" in message
 
     def test_a_full_disk_leaves_the_old_file(self, monkeypatch):
         def fsync(descriptor):

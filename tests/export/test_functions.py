@@ -89,6 +89,16 @@ def test_names_and_docstrings_stay_text(device, tmp_path):
     assert out.tolist() == [1.5, 1.5]
 
 
+def test_annotations_outrank_the_examples(device, tmp_path):
+    @wf.program
+    def mix(size_t: float, dim3: wf.uint32, mix_host: float):
+        return size_t * size_t + mix_host, dim3
+
+    function = Exported(mix.compile(1, 1, True, target=device).export(tmp_path)[0])
+    numbers = dict(zip(function.run[1], (0.1, 3_000_000_000, -0.01), strict=False))
+    assert function(**numbers) == [0.1 * 0.1 - 0.01, 3_000_000_000]
+
+
 def test_openmp_shares_out_the_blocks(export):
     x, out = np.arange(1 << 18, dtype=np.int32), np.empty((), np.int64)
     Exported(export("sum", "cpu", "--dtype", "int32")[0], "-fopenmp")(x=x, out=out)
@@ -161,6 +171,9 @@ def test_a_function_from_a_file(export, tmp_path):
         ("nms --arg iou=0.5", "no parameter is named 'iou'"),
         ("reduce", "give --op FILE.py:NAME"),
         ("sum --name int", "cannot name a function"),
+        ("sum --name copy", "use one such as 'my_copy'"),
+        ("batched_nms --arg idxs=float32[n]", "classes are integers"),
+        ("compress --arg mask=None", "cannot make mask None"),
         ("sum --name ../up", "cannot name a function"),
         ("sum --target sim", "export writes CUDA, HIP or C"),
         ("missing.py:f", "No such file"),

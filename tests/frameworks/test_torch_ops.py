@@ -244,3 +244,10 @@ def test_an_eager_call_never_meets_the_dispatcher():
         torch.ops.warpfit.argmax(torch.ones(3))
     assert {x.key for x in profile.key_averages() if "warpfit" in x.key} == {"warpfit::argmax"}
     assert np.ndim(wf.sum(np.ones(3))) == 0
+
+
+def test_a_lazily_negated_view_is_refused():
+    x = torch.tensor([1 + 2j, 3 + 4j])
+    assert wf.argmax(x.imag) == 1
+    with pytest.raises(ValueError, match="resolve_neg"):
+        wf.argmax(x.conj().imag)

@@ -1,4 +1,4 @@
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 
 import ml_dtypes
 import numpy as np
@@ -216,3 +216,29 @@ def test_tensors(target):
     x = torch.randn(7, 64, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(softmax(x.T[1:], 0), x.T[1:].softmax(0))
     torch.testing.assert_close(wf.fuse(lambda y: (x + y).astype(torch.bfloat16))(x), (x + x).bfloat16())
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_a_mean_of_integers_never_wraps(dtype):
+    limits = np.iinfo(dtype)
+    for values in ([1_700_000_000 * 10**9] * 8, [limits.max] * 3, [limits.min, 1, 2], [2**31, 2**32 + 5, 0]):
+        assert wf.mean(np.array(values, dtype)) == pytest.approx(sum(values) / len(values), rel=1e-6)
+    assert wf.mean(np.array([-1, -2, 9])) == 2
+
+
+def test_a_literal_stays_one_when_it_equals_a_length():
+    capped = wf.fuse(lambda x: wf.compute(len(x), lambda i: wf.minimum(x[i], 300)))
+    with pytest.raises(wf.Error, match="300 does not fit in uint8"):
+        capped(np.full(300, 100, np.uint8))
+
+
+def test_less_usual_arguments_and_results():
+    x, large = np.arange(3, dtype=np.uint64), np.uint64(2**63 + 5)
+    found = wf.fuse(lambda x, k: OrderedDict(parts=divmod(x + k, 2)))(x, large)
+    assert type(found) is OrderedDict
+    assert_same(np.array(found["parts"]), np.array(divmod(x + large, 2)))
+
+
+def test_a_sum_has_the_dtype_of_out_with_kept_axes_too():
+    x = np.array([[2**24, 1, 1]], np.float32)
+    assert wf.sum(x, 1, keepdims=True, out=np.empty((1, 1))).tolist() == [[2**24 + 2]]

@@ -43,7 +43,7 @@ def loops_for_long(x):
         (lambda x: x.astype(complex), TypeError, "not a dtype that kernels have"),
         (lambda x: x.sum(2), ValueError, "pass one from -2 to 1"),
         (lambda x: x.sum((0, -2)), ValueError, "name each once"),
-        (lambda x: x[:0].max(), ValueError, "no elements have no extreme"),
+        (lambda x: x[:0].max(), ValueError, "an empty axis has no extreme"),
         (lambda x: x[2], ValueError, "out of bounds for an axis of 2"),
         (lambda x: x[0, 0, 0], ValueError, "got 3 subscripts"),
         (lambda x: x[x > 0], TypeError, "wf.compute.*wf.where"),

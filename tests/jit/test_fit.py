@@ -249,3 +249,29 @@ def test_the_planner_follows_a_variable_that_is_assigned_again():
     x = np.zeros(2048, np.float32)
     assert halves.compile(x, False, target="T4").launch.virtual_threads == (1024, 1, 1)
     assert unknown.compile(x, False, target="T4").launch.virtual_threads == (40 * 1024, 1, 1)
+
+
+def test_extents_that_the_host_must_not_follow_blindly():
+    @wf.kernel
+    def chained(x, count: int, parts: int):
+        if parts == 0:
+            return
+        for i in wf.grid(len(x) // parts):
+            x[i] += 1
+        for _ in wf.unroll(range(30)):
+            count = count + count // 7
+        for i in wf.grid(count):
+            x[i] += 1
+
+    @wf.kernel
+    def sized_by_a_float(x, share: float):
+        tile = wf.shared(x.dtype, int(share * 100))
+        tile[0] = x[0]
+
+    x = np.zeros(8, np.int32)
+    with wf.target("sim"):
+        chained(x, 3, 0)
+        chained(x, 3, 2)
+    assert x.tolist() == [2, 2, 2, 1, 0, 0, 0, 0]
+    with pytest.raises(wf.CompileError, match="integer arguments alone"):
+        sized_by_a_float[1](x, 0.29)

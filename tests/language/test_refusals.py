@@ -270,3 +270,12 @@ def test_sizes_that_are_not_known_in_time():
 def test_a_program_returns_only_numbers():
     with pytest.raises(wf.CompileError, match=r"returns an array .* writes arrays through its arguments"):
         wf.program(lambda x: x)(np.ones(1))
+
+
+def test_an_operator_in_a_kernel():
+    @wf.kernel
+    def total(x):
+        x[0] = wf.sum(x)
+
+    with pytest.raises(wf.CompileError, match="sum is an operator on whole arrays"):
+        total[1](np.ones(3))

@@ -17,7 +17,7 @@ FROZEN = np.broadcast_to(X, X.shape)
         (lambda: wf.argmax(X, (0, 1)), TypeError, "axis is a tuple; pass one integer"),
         (lambda: wf.sum([1, 2]), TypeError, "x is a list.*numpy.asarray"),
         (lambda: wf.cumsum(X.astype(complex)), TypeError, "x holds complex128"),
-        (lambda: wf.max(X[:0]), ValueError, r"no elements have no max, and x has shape \(0, 4\)"),
+        (lambda: wf.max(X[:0]), ValueError, r"x has shape \(0, 4\), and an empty axis has no max"),
         (lambda: wf.cumsum(X, out=X), ValueError, r"out has shape \(3, 4\), but the result needs \(12,\)"),
         (lambda: wf.cumsum(X, 0, out=X.astype(int)), TypeError, "out holds int64, which cannot hold sums"),
         (lambda: wf.argsort(X, out=X), TypeError, "out holds float32, but the result is int64"),

@@ -161,10 +161,10 @@ def driver(monkeypatch):
         cuDeviceGetAttribute=lambda code, _: (ok, answers[code.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]),
     )
     monkeypatch.setattr("cuda.bindings.driver", fake)
-    for cached in (device._driver, device.live_chip):
+    for cached in (device.driver_api, device.live_chip):
         cached.cache_clear()
     yield fake
-    for cached in (device._driver, device.live_chip):
+    for cached in (device.driver_api, device.live_chip):
         cached.cache_clear()
 
 

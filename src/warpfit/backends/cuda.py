@@ -11,8 +11,9 @@ from typing import Any
 from warpfit.backends import cc, nvrtc
 from warpfit.backends.interface import Binary, Entry, LoadedKernel, reported_resources, symbols_of
 from warpfit.emit.cuda import CudaPrinter
-from warpfit.errors import OutOfMemoryError, TargetError
+from warpfit.errors import TargetError
 from warpfit.plan import Chip, read_ptxas_log
+from warpfit.plan.device import call_driver, driver_api
 
 _OPTIONS = ("--std=c++14", "--fmad=false")
 _IDLE_POOL_BYTES = 256 << 20  # kept between calls, because giving memory back costs milliseconds
@@ -38,16 +39,18 @@ class CudaBackend:
         return Binary(cubin.image, reported_resources(kernels, read_ptxas_log(cubin.log)))
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:
-        dynamic_limit = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        dynamic_limit = driver_api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         loaded = []
         with _current(self.ordinal):
             module = _module(self.ordinal, binary.image)
             for kernel, symbol, resources in zip(kernels, symbols_of(kernels), binary.resources, strict=True):
-                function = _call("cuModuleGetFunction", module, symbol.encode())
+                function = call_driver("cuModuleGetFunction", module, symbol.encode())
                 if self.hardware.shared_per_block_optin > self.hardware.shared_per_block:
                     room = self.hardware.shared_per_block_optin - resources.shared_bytes
-                    _call("cuFuncSetAttribute", function, dynamic_limit, room)
-                per_sm = _call("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, kernel.threads, 0)
+                    call_driver("cuFuncSetAttribute", function, dynamic_limit, room)
+                per_sm = call_driver(
+                    "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, kernel.threads, 0
+                )
                 resident = per_sm * self.hardware.sm_count
                 loaded.append(LoadedKernel(int(function), kernel.threads, resident, kernel.cooperative))
         return loaded
@@ -65,7 +68,7 @@ def _device(ordinal: int, sm_count: int) -> int:
     open_device = runtime().wf_open_cuda
     open_device.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_longlong
     open_device.restype = ctypes.c_void_p
-    memory_bytes = _call("cuDeviceTotalMem", _call("cuDeviceGet", ordinal))
+    memory_bytes = call_driver("cuDeviceTotalMem", call_driver("cuDeviceGet", ordinal))
     with _current(ordinal):
         address: int | None = open_device(int(_context(ordinal)), _pool(ordinal), sm_count, memory_bytes)
     if not address:
@@ -75,56 +78,38 @@ def _device(ordinal: int, sm_count: int) -> int:
 
 def _pool(ordinal: int) -> int | None:
     """A stream-ordered pool of our own, for callers whose framework lends no allocator."""
-    driver = _driver()
+    driver = driver_api()
     supported = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
-    if not _call("cuDeviceGetAttribute", supported, _call("cuDeviceGet", ordinal)):
+    if not call_driver("cuDeviceGetAttribute", supported, call_driver("cuDeviceGet", ordinal)):
         return None
     properties = driver.CUmemPoolProps()
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = ordinal
-    pool = _call("cuMemPoolCreate", properties)
+    pool = call_driver("cuMemPoolCreate", properties)
     threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    _call("cuMemPoolSetAttribute", pool, threshold, driver.cuuint64_t(_IDLE_POOL_BYTES))
+    call_driver("cuMemPoolSetAttribute", pool, threshold, driver.cuuint64_t(_IDLE_POOL_BYTES))
     return int(pool)
 
 
 @cache
 def _module(ordinal: int, image: bytes) -> Any:
-    return _call("cuModuleLoadData", image)
+    return call_driver("cuModuleLoadData", image)
 
 
 @cache
 def _context(ordinal: int) -> Any:
-    return _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", ordinal))
+    return call_driver("cuDevicePrimaryCtxRetain", call_driver("cuDeviceGet", ordinal))
 
 
 @contextmanager
 def _current(ordinal: int) -> Iterator[None]:
     """Also lets setting up go ahead while this thread's stream is being captured into a graph."""
-    relaxed = _driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    _call("cuCtxPushCurrent", _context(ordinal))
-    capture_mode = _call("cuThreadExchangeStreamCaptureMode", relaxed)
+    relaxed = driver_api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    call_driver("cuCtxPushCurrent", _context(ordinal))
+    capture_mode = call_driver("cuThreadExchangeStreamCaptureMode", relaxed)
     try:
         yield
     finally:
-        _driver().cuThreadExchangeStreamCaptureMode(capture_mode)
-        _driver().cuCtxPopCurrent()
-
-
-def _driver() -> Any:
-    from cuda.bindings import driver
-
-    return driver
-
-
-def _call(function: str, *arguments: object) -> Any:
-    status, *answer = getattr(_driver(), function)(*arguments)
-    if status == _driver().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise OutOfMemoryError(f"out of GPU memory in {function}; free some, and call again")
-    if status:
-        raise TargetError(
-            f"{function} failed with {status.name}; check the GPU with nvidia-smi, and that the driver is as "
-            "new as the CUDA line installed (cu12 or cu13)"
-        )
-    return answer[0] if answer else None
+        driver_api().cuThreadExchangeStreamCaptureMode(capture_mode)
+        driver_api().cuCtxPopCurrent()

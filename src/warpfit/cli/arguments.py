@@ -162,6 +162,7 @@ def _parse(text: str) -> _Rule:
             raise ArgumentError(f"--arg {text!r}: {array[1]} is not a dtype; use one of {', '.join(BY_NAME)}")
         return _Rule(function, parameter, _Array(array[1], tuple(array[2].split(",")) if array[2] else ()))
     try:
-        return _Rule(function, parameter, BY_NAME.get(spec) or ast.literal_eval(spec))
+        number = float(spec) if spec.lstrip("+-") in ("inf", "nan") else None
+        return _Rule(function, parameter, BY_NAME.get(spec) or number or ast.literal_eval(spec))
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         raise ArgumentError(f"--arg {text!r}: give {_FORMS}") from None

@@ -96,18 +96,23 @@ def _operator(
         raise ArgumentError(f"{name} needs floats, not {dtype}; pass --dtype float32, say")
     if rows and "..." not in template:
         raise ArgumentError(f"{name} does not work on rows; leave out --rows")
-    if bool(op) != ("op" in program.expected):
-        remedy = "give --op FILE.py:NAME and --arg identity=NUMBER" if op is None else "leave it out"
-        raise ArgumentError(f"--op is for reduce and scan, which need it; {remedy}")
+    if op and "op" not in program.expected:
+        raise ArgumentError(f"--op is for reduce and scan, not {name}; leave it out")
+    if "op" in program.expected and not (op and any("identity" in x for x in args)):
+        raise ArgumentError(f"{name} needs an operator; give --op FILE.py:NAME and --arg identity=NUMBER")
     dtypes = {"T": dtype, "S": sum_type(dtype, None), "M": dtype if dtype.is_float else t.float32}
     text = re.sub(r"=([TSM])\[", lambda x: f"={dtypes[x[1]]}[", template)
     arrays = text.replace("...]", "rows" * rows + "]").replace("...", "rows," * rows).split()
     own = _call(name, program, (*arrays, *["op=None", "identity=0"] * bool(op)))
     call = _call(name, program, (*arrays, *["op=None"] * bool(op), *args))
-    for array, shape in call.shapes().items():
-        wanted = own.shapes().get(array, ("n",))  # idxs is the one that is optional
-        if shape != wanted or (array not in ("idxs", "mask") and call.specs[array] != own.specs[array]):
-            raise ArgumentError(f"--arg cannot make {array} {call.specs[array]}; use --dtype and --rows")
+    for parameter, spec in call.specs.items():
+        is_classes = parameter == "idxs" and re.fullmatch(r"u?int\d+\[n\]", str(spec))
+        is_array = parameter in own.shapes() or parameter in call.shapes()
+        if is_array and spec != own.specs[parameter] and not is_classes:
+            remedy = (
+                "classes are integers, as in int32[n]" if parameter == "idxs" else "use --dtype and --rows"
+            )
+            raise ArgumentError(f"--arg cannot make {parameter} {spec}; {remedy}")
     return program, replace(call, specs=call.specs | {"op": _read_op(op)}) if op else call
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import warpfit as wf
-from warpfit.ops.arguments import LONGEST_FOR_A_THREAD
+from warpfit.ops.arguments import LONGEST_FOR_A_THREAD, sum_type
 from warpfit.ops.device.monoids import MAX, MIN, SUM, Monoid, accumulator
 from warpfit.ops.device.reduce import reduce_rows
 from warpfit.ops.device.rows import position
@@ -52,6 +52,7 @@ def _is_within(count: Any, limit: float) -> Any:
 
 def _suppress(boxes: Any, scores: Any, idxs: Any, iou: Any, floor: Any, keep: Any, count: Any) -> Any:
     assert 0 <= iou <= 1, "iou_threshold lies in [0, 1]"
+    assert floor is None or not wf.isnan(floor), "score_threshold is a number"
     if count is None and min(len(keep), len(scores)) == 0:
         return 0
     room = keep[: min(len(keep), len(scores))] if count is None else keep
@@ -151,8 +152,11 @@ def multiclass_nms(
         "iou_threshold lies in [0, 1], and box_format in 0..2"
     )
     assert not sigmoid or 0 <= score_threshold <= 1, "with sigmoid, score_threshold lies in [0, 1]"
+    assert not wf.isnan(score_threshold), "score_threshold is a number"
+    assert -1 <= background_class < scores.shape[2], "background_class is a class, or -1"
+    assert max_per_class is None or max_per_class >= 0, "max_per_class is a count"
     p = wf.float64(score_threshold)
-    quota = None if max_per_class is None else max(min(max_per_class, out_classes.shape[1]), 0)
+    quota = None if max_per_class is None else min(max_per_class, out_classes.shape[1])
     detect_into(
         boxes, scores, wf.log(p / (1 - p)) if sigmoid else p, iou_threshold, box_format,
         background_class, class_agnostic, sigmoid, quota,
@@ -169,7 +173,7 @@ def _reduce(x: Any, out: Any, monoid: Monoid) -> None:
 
 def _reduction(name: str, monoid: Monoid, result: str, meaning: str) -> Exportable:
     def reduction(x: wf.Array, out: wf.Array) -> None:
-        assert monoid is SUM or x.shape[-1] > 0, "no elements have no extreme"
+        assert monoid is SUM or x.shape[-1] > 0, "an empty axis has no extreme"
         _reduce(x, out, monoid)
 
     reduction.__name__, reduction.__doc__ = name, meaning
@@ -179,7 +183,7 @@ def _reduction(name: str, monoid: Monoid, result: str, meaning: str) -> Exportab
 @wf.program
 def mean(x: wf.Array, out: wf.Array) -> None:
     """The mean, which is NaN for no elements."""
-    sums = wf.scratch(accumulator(out.dtype) if x.dtype.is_float else wf.int64, out.shape)
+    sums = wf.scratch(wf.float64 if x.dtype.bits == 64 else accumulator(sum_type(x.dtype, None)), out.shape)
     _reduce(x, sums, SUM)
     divide(sums, x.shape[-1], out)
 
@@ -276,7 +280,7 @@ def sort_pairs(
 @wf.program
 def topk(x: wf.Array, largest: bool, values: wf.Array, indices: wf.Array) -> None:
     """The k largest or smallest elements, best first and ties by lower index."""
-    k, tile = values.shape[-1], size_classes("sort")[-1][-1]
+    k, tile = values.shape[-1], size_classes("sort")[-1][-1]  # for a k so large that it sorts
     assert k <= x.shape[-1], "k is at most n"
     if k == 0:
         return

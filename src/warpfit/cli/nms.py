@@ -90,7 +90,7 @@ def _check_request(file: Path, iou: float | None, output: Path | None, plot: Pat
         if plot.suffix.lower() not in _PICTURES:
             raise ArgumentError(f"--plot {plot}: unknown format. End its name with {', '.join(_PICTURES)}.")
         if importlib.util.find_spec("matplotlib") is None:
-            raise ArgumentError("--plot needs matplotlib. Install it with: pip install matplotlib")
+            raise ArgumentError("--plot needs matplotlib. Install it with: pip install 'warpfit[plot]'")
         files.check_writable(plot)
 
 

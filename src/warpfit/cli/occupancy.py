@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from warpfit import plan
+from warpfit import files, plan
 from warpfit.cli.plain_table import print_table
 from warpfit.errors import ArgumentError, TargetError
 from warpfit.plan.fit import find_misfit
@@ -100,4 +100,5 @@ def _draw(file: Path, chip: plan.Chip, resources: plan.Resources, block: int) ->
         axes.plot(value, percent(), "o", color="tab:red")
         axes.set(xlabel=label, ylabel="Occupancy (%)", ylim=(-3, 103))
         axes.grid(alpha=0.3)
-    figure.savefig(file)
+    with files.replacing(file) as stream:
+        figure.savefig(stream, format=file.suffix[1:].lower())

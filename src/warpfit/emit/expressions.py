@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from textwrap import indent
+from textwrap import indent, wrap
 
 import numpy as np
 
@@ -23,6 +23,7 @@ Level = IntEnum(
     "Level", "CHOICE OR AND BIT_OR BIT_XOR BIT_AND EQUALITY RELATION SHIFT SUM PRODUCT UNARY ATOM"
 )
 
+WIDTH = 110
 INFIX = {
     Op.ADD: ("+", Level.SUM), Op.SUB: ("-", Level.SUM), Op.MUL: ("*", Level.PRODUCT),
     Op.DIV: ("/", Level.PRODUCT), Op.FLOOR_DIV: ("/", Level.PRODUCT), Op.MOD: ("%", Level.PRODUCT),
@@ -71,7 +72,10 @@ class ExpressionPrinter(ABC):
             head = f"{self.inline} {self.type(result)} {name}"
             head += f"({', '.join(f'{self.type(type)} {param}' for param, type in params.items())})"
             lines = body().strip()
-            return f"{head} {{\n{indent(lines, '  ')}\n}}" if "\n" in lines else f"{head} {{ {lines} }}"
+            if "\n" not in lines and len(head + lines) <= WIDTH:
+                return f"{head} {{ {lines} }}"
+            lines = lines if "\n" in lines else _folded(lines)
+            return f"{head} {{\n{indent(lines, '  ')}\n}}"
 
         return self.define(name, definition)
 
@@ -183,7 +187,9 @@ class ExpressionPrinter(ABC):
         if level in (Level.BIT_OR, Level.BIT_XOR, Level.BIT_AND, Level.SHIFT):
             clear = Level.UNARY
         # Beside a 64-bit operand, a small literal needs no suffix.
-        if _is_small(right) and not isinstance(left, n.Const):
+        if level is Level.SHIFT and isinstance(right, n.Const) and not isinstance(left, n.Const):
+            right = n.Const(t.int32, right.value)  # a count's type means nothing
+        elif _is_small(right) and not isinstance(left, n.Const):
             right = a.cast(right, t.int32)
         elif _is_small(left) and level is not Level.SHIFT:
             left = a.cast(left, t.int32)
@@ -292,21 +298,21 @@ class ExpressionPrinter(ABC):
 
     # Memory
 
-    def offset(self, address: n.Address, lanes: int = 1) -> Expr:
+    def offset(self, address: n.Address) -> Expr:
         total: Expr | None = None
         for axis in address.axes:
             term = _unchecked(Op.MUL, axis.index, axis.stride)
             total = term if total is None else _unchecked(Op.ADD, total, term)
         return total or n.Const(t.int32, 0)
 
-    def element(self, address: n.Address, lanes: int = 1) -> str:
-        return f"{self.names[address.buffer]}[{self.text(self.offset(address, lanes))}]"
+    def element(self, address: n.Address) -> str:
+        return f"{self.names[address.buffer]}[{self.text(self.offset(address))}]"
 
     def load(self, type: DType, address: n.Address) -> Code:
         if type.lanes == 1:
             return Code(type, self.element(address))
         pointer = self.pointer_to(type, address.buffer.space)
-        return Code(type, f"*(const {pointer})&{self.element(address, type.lanes)}", Level.UNARY)
+        return Code(type, f"*(const {pointer})&{self.element(address)}", Level.UNARY)
 
     # Messages
 
@@ -347,6 +353,15 @@ class ExpressionPrinter(ABC):
         value = apply_helper("wf_without_nan_sign", t.float64, unsigned, value)
         whole = apply_helper("wf_looks_whole", t.bool_, helpers.LOOKS_WHOLE, value)
         return f"%.15{self.double_modifier}g%s", [self.text(value), f'{whole} ? ".0" : ""']
+
+
+def _folded(statement: str) -> str:
+    """Broken after commas. A string might hold one, so a line with any is left alone."""
+    if '"' in statement:
+        return statement
+    unbreakable = re.sub(r"(?<!,) ", "\0", statement)
+    lines = wrap(unbreakable, WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(lines).replace("\0", " ")
 
 
 def _is_small(expr: Expr) -> bool:

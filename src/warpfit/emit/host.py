@@ -46,7 +46,7 @@ class HostPrinter(CPrinter):
         return self.print_function(host, "host"), self.print_function(workspace_query(host), "workspace")
 
     def print_function(self, function: n.Function, role: str) -> str:
-        name = identifier(f"{self.module.host.name}_{role}")
+        name = f"wf_{role}_of_{identifier(self.module.host.name)}"
         declared = (self.declarator(param) + self.name(param) for param in function.params)
         with self.function(
             f"static wf_status {name}", (x for group in (["wf_call *wf_this"], declared) for x in group)

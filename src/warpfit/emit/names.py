@@ -19,7 +19,7 @@ _KEYWORDS = """
 """
 _ENVIRONMENT = """
     threadIdx blockIdx blockDim gridDim warpSize min max printf dprintf memcpy offsetof linux unix errno
-    va_list va_start va_end va_arg va_copy
+    dim3 size_t uintptr_t va_list va_start va_end va_arg va_copy
 """
 _MATHS = """
     sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh erf atan2 hypot
@@ -27,7 +27,7 @@ _MATHS = """
 """
 _RESERVED = {*_KEYWORDS.split(), *_ENVIRONMENT.split(), *(x + f for x in _MATHS.split() for f in ("", "f"))}
 # Ours, CUDA's atomics and run-time names, and whatever looks like a macro.
-_TAKEN_FORMS = re.compile(r"(wf|WF)_.*|atomic[A-Z].*|cuda[A-Z].*|[A-Z][A-Z0-9_]{2,}")
+_TAKEN_FORMS = re.compile(r"(wf|WF)_.*|u?int\d+_t|atomic[A-Z].*|cuda[A-Z].*|[A-Z][A-Z0-9_]{2,}")
 # What a printer derives from a kernel's symbol, and no prefix would keep apart from another kernel's.
 _DERIVED_FORMS = re.compile(r".*_kernel(_\d+)?_(thread|block|frame)")
 
@@ -81,3 +81,9 @@ def string_literal(text: str) -> str:
         for byte in text.encode(errors="backslashreplace")
     )
     return f'"{"".join(escaped)}"'
+
+
+def comment(text: str) -> str:
+    """A backslash at the end of a line, or its trigraph, would pull the next line in."""
+    printable = ("".join(c if c.isprintable() else " " for c in line) for line in text.splitlines())
+    return "\n".join(re.sub(r"(\\|\?\?/| )+$", "", f"// {line}") for line in printable)

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from warpfit.emit.expressions import INFIX, ExpressionPrinter, Level
+from warpfit.emit.expressions import INFIX, WIDTH, ExpressionPrinter, Level
 from warpfit.emit.names import Namespace, identifier
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.visit import bodies, children, operands, targets, walk, written_buffers
@@ -49,7 +49,7 @@ class StatementPrinter(ExpressionPrinter):
         """Give `params` lazily: naming them belongs to the function's scope."""
         self.names, self.visible, self.label_names = {}, Namespace(), Namespace()
         listed = list(params)
-        if len(head) + sum(map(len, listed)) + 2 * len(listed) > 110:
+        if len(head) + sum(map(len, listed)) + 2 * len(listed) > WIDTH:
             self.line(f"{head}(")
             head = "    " + ",\n    ".join(listed)
         else:
@@ -154,7 +154,7 @@ class StatementPrinter(ExpressionPrinter):
             self.line(f"{self.target(target)} = {self.text(value)};")
 
     def store(self, address: n.Address, value: n.Expr) -> None:
-        place = self.element(address, value.type.lanes)
+        place = self.element(address)
         if value.type.lanes > 1:
             place = f"*({self.pointer_to(value.type, address.buffer.space)})&{place}"
         self.line(f"{place} = {self.text(value)};")

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from warpfit.emit.cpu import CpuPrinter
 from warpfit.emit.cuda import CudaPrinter
-from warpfit.emit.expressions import ExpressionPrinter
+from warpfit.emit.expressions import ExpressionPrinter, tag
 from warpfit.emit.halves import SoftHalves
 from warpfit.emit.hip import HipPrinter
 from warpfit.emit.host import HostPrinter
+from warpfit.emit.kernels import KernelPrinter
+from warpfit.emit.names import comment
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.types import DType
@@ -21,7 +25,30 @@ asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(a));
 return __ushort_as_half(bits);"""
 
 
-class ExportedCuda(SoftHalves, CudaPrinter):
+class _Exported(KernelPrinter):
+    def print_kernel(self, symbol: str) -> None:
+        self.line(comment(f"From {Path(self.kernel.at.file).name}, line {self.kernel.at.line}."))
+        super().print_kernel(symbol)  # type: ignore[safe-super]
+
+
+class _UnfusedProducts(ExpressionPrinter):
+    """Compilers fuse a product with a sum unless a flag forbids it, or the product is hidden in a helper."""
+
+    def needs_helper(self, node: n.Apply) -> bool:
+        return (node.op is Op.MUL and node.type.is_float) or super().needs_helper(node)
+
+    def operation_helper(self, op: Op, type: DType, arity: int) -> str:
+        return (
+            self.product(type)
+            if op is Op.MUL and type.is_float
+            else super().operation_helper(op, type, arity)
+        )
+
+    @abstractmethod
+    def product(self, type: DType) -> str: ...
+
+
+class ExportedCuda(_Exported, _UnfusedProducts, SoftHalves, CudaPrinter):
     """For a chip without bfloat16, which is any that CUDA 10.2 knows, it uses nothing newer than that."""
 
     linkage = "static"
@@ -29,15 +56,8 @@ class ExportedCuda(SoftHalves, CudaPrinter):
     def __init__(self, chip: Chip) -> None:
         super().__init__(replace(chip, has_fp16=chip.has_bf16))  # __hadd_rn came with CUDA 11.6
 
-    # nvcc fuses a product with a sum unless it is told not to, or the product names its rounding.
-
-    def needs_helper(self, node: n.Apply) -> bool:
-        return (node.op is Op.MUL and node.type.is_float) or super().needs_helper(node)
-
-    def operation_helper(self, op: Op, type: DType, arity: int) -> str:
-        if op is Op.MUL and type.is_float:
-            return "__fmul_rn" if type is t.float32 else "__dmul_rn"
-        return super().operation_helper(op, type, arity)
+    def product(self, type: DType) -> str:
+        return "__fmul_rn" if type is t.float32 else "__dmul_rn"
 
     def is_soft(self, *types: DType) -> bool:
         return t.bfloat16 in types and not self.chip.has_bf16
@@ -55,16 +75,20 @@ class ExportedCuda(SoftHalves, CudaPrinter):
         self.line("__trap();")
 
 
-class ExportedCpu(CpuPrinter):
+class ExportedCpu(_Exported, CpuPrinter):
     linkage = "static "
 
 
-class ExportedHip(HipPrinter):
+class ExportedHip(_Exported, HipPrinter):
     linkage = "static"
 
 
-class CxxHost(HostPrinter):
+class CxxHost(_UnfusedProducts, HostPrinter):
     """C++ has no compound literals, and converts no pointer from void by itself."""
+
+    def product(self, type: DType) -> str:
+        body = f"volatile {self.type(type)} rounded = a * b; return rounded;"
+        return self.helper(f"wf_mul_{tag(type)}", type, dict.fromkeys("ab", type), lambda: body)
 
     def memory_for(self, array: n.Allocate) -> str:
         return f"({self.declarator(array.buffer)}){super().memory_for(array)}"

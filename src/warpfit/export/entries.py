@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from textwrap import wrap
 
 from warpfit.emit.host import HostPrinter, value_field
+from warpfit.emit.names import comment
 from warpfit.export.interface import DenseArray, Interface, product
+from warpfit.ir import types as t
 
 _HEADER = """{banner}
 #pragma once
@@ -60,12 +61,6 @@ def header(name: str, interface: Interface, banner: str, docstring: str, on_gpu:
     )
 
 
-def comment(text: str) -> str:
-    """A backslash at the end of a line, or its trigraph, would pull the next line in."""
-    printable = ("".join(c if c.isprintable() else " " for c in line) for line in text.splitlines())
-    return "\n".join(re.sub(r"(\\|\?\?/| )+$", "", f"// {line}") for line in printable)
-
-
 def _manual(interface: Interface, on_gpu: bool) -> Iterator[str]:
     yield f"Arrays are dense, in C order{' and in device memory, as the workspace is' * on_gpu}."
     width = max((len(x.name) for x in interface.arrays), default=0)
@@ -73,6 +68,8 @@ def _manual(interface: Interface, on_gpu: bool) -> Iterator[str]:
         notes = ["written"] * x.is_written + ["aligned to 16 bytes"] * x.is_aligned
         notes += ["may overlap"] * x.may_overlap
         yield ", ".join([f"  {x.name:{width}}  {x.dtype}[{', '.join(map(str, x.shape))}]", *notes])
+    if not interface.key.wide:
+        yield f"An array has at most {interface.limit:,} elements, which also bounds a Python int."
     if interface.results:
         yield f"The result goes to {', '.join(f'*{x.name}' for x in interface.results)}, in host memory."
     yield "Work is queued on the stream, or the default one for NULL." if on_gpu else "The stream is ignored."
@@ -88,7 +85,7 @@ def print_entries(out: HostPrinter, name: str, interface: Interface, linkage: st
             if isinstance(x, DenseArray) and x.shape:
                 room = " * ".join(f"wf_room({k})" if isinstance(k, str) else str(max(k, 1)) for k in x.shape)
                 out.line(f'WF_TRY(wf_check_size(wf_this, "{x.name}", {room}, {limit}));')
-            elif x and not isinstance(x, DenseArray) and x.dtype.is_integer and not interface.key.wide:
+            elif x and not isinstance(x, DenseArray) and x.dtype is t.weak_int and not interface.key.wide:
                 out.line(f'WF_TRY(wf_check_integer(wf_this, "{x.name}", {x.name}, {limit}));')
         out.line("WF_TRY(wf_this->device->enter(wf_this));")
         out.line(f"return {measure}({', '.join(['wf_this', *_arguments(out, interface, False)])});")

@@ -12,9 +12,9 @@ static inline wf_status wf_check_size(wf_call *call, const char *name, double el
   return wf_fail(call, WF_ARGUMENT, "%s has a negative extent, or more than %.0f elements", name, most);
 }
 
-static inline wf_status wf_check_integer(wf_call *call, const char *name, double value, double most) {
+static inline wf_status wf_check_integer(wf_call *call, const char *name, long long value, long long most) {
   if (-most <= value && value <= most) return WF_OK;
-  return wf_fail(call, WF_ARGUMENT, "%s is %.0f, and the limit is %.0f either way", name, value, most);
+  return wf_fail(call, WF_ARGUMENT, "%s is %lld, and the limit is %lld either way", name, value, most);
 }
 
 static inline wf_status wf_check_arrays(wf_call *call, const wf_array *arrays, int count) {

@@ -70,7 +70,7 @@ class Interface:
                 self.arguments.append(
                     Parameter(spelled[name], _scalar_type(x, types.get(name))) if x else None
                 )
-        self.key = replace(key, arguments=tuple(map(_key_of, self.arguments, key.arguments)))
+        self.key = replace(key, arguments=tuple(map(_key_of, self.arguments)))
 
     def _shape(self, array: str, given: Sequence[int | str | None]) -> tuple[int | str, ...]:
         def extent(wanted: int | str | None, default: str) -> int | str:
@@ -109,6 +109,8 @@ class Interface:
 
 
 def c_type(dtype: DType) -> str:
+    if dtype.weak:
+        return "double" if dtype.is_float else "int64_t"
     if dtype.is_float:
         return {16: "uint16_t", 32: "float", 64: "double"}[dtype.bits]
     return "bool" if dtype is t.bool_ else f"{dtype.kind}{dtype.bits}_t"
@@ -123,10 +125,10 @@ def product(extents: Sequence[int | str]) -> str:
 
 
 def _scalar_type(passed: DType, annotated: DType | None) -> DType:
-    """A sized integer has its own C type. Any other number has the widest, so that C rounds nothing."""
-    if annotated and annotated.is_integer and not annotated.weak and passed.is_integer:
-        return annotated
-    return t.float64 if passed.is_float else t.int64 if passed.is_integer else passed
+    """The annotation outranks the example. A float of any width travels as a double, to be rounded once."""
+    wanted = passed if annotated in (None, t.bool_) else annotated
+    assert wanted
+    return t.weak_float if wanted.is_float else wanted
 
 
 def _keeps_rows_aligned(shape: Sequence[int | str], dtype: DType) -> bool:
@@ -135,11 +137,9 @@ def _keeps_rows_aligned(shape: Sequence[int | str], dtype: DType) -> bool:
     return isinstance(shape[-1], int) and shape[-1] * dtype.itemsize % 16 == 0
 
 
-def _key_of(
-    argument: DenseArray | Parameter | None, example: ffi.ArrayKey | DType | None
-) -> ffi.ArrayKey | DType | None:
+def _key_of(argument: DenseArray | Parameter | None) -> ffi.ArrayKey | DType | None:
     if not isinstance(argument, DenseArray):
-        return example
+        return argument.dtype if argument else None
     ndim = len(argument.shape)
     return ffi.ArrayKey(argument.dtype, ndim, ndim - 1, argument.is_aligned, argument.may_overlap)
 

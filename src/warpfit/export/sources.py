@@ -79,5 +79,11 @@ def _kernel_table(host: HostPrinter) -> str:
     return f"static const wf_kernel wf_kernels[] = {{\n{''.join(rows) or '  {0}'}}};"
 
 
+def is_taken(name: str) -> bool:
+    """By something that the CPU's runtime defines."""
+    runtime = "".join([_own("callers_thread.c"), *map(native_source, ("cpu.c", "blocks.h", "host_memory.h"))])
+    return bool(re.search(rf"^(static [\w *]+?|}} )\b{name}[(;]", runtime, re.MULTILINE))
+
+
 def _own(file: str) -> str:
     return Path(__file__).with_name(file).read_text(encoding="utf-8")

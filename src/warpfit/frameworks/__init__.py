@@ -45,6 +45,7 @@ def adapted(function: Callable[P, R]) -> Callable[P, R]:
     exec(text, namespace)
     operator = namespace[function.__name__]
     operator.__defaults__, operator.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    operator._is_operator = True  # so that a kernel which calls it is told why it cannot
     return wraps(function)(operator)
 
 

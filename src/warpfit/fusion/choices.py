@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from warpfit.fusion.schedules import Held, Schedule
+from warpfit.plan.integers import power_of_two_covering
 
 VECTOR_BYTES = 16
 VECTORS_A_THREAD = 4  # of a row, so that each thread has several loads in flight
@@ -54,13 +55,12 @@ def schedule_for(
         return Schedule(lanes)
     vectors = -(-work.length // (lanes * parts))
     # A short row gets a thread for each vector, up to a line of the cache.
-    team = min(max(_covering(-(-vectors // VECTORS_A_THREAD)), min(_covering(vectors), 8)), LARGEST_TEAM)
+    team = min(
+        max(power_of_two_covering(-(-vectors // VECTORS_A_THREAD)), min(power_of_two_covering(vectors), 8)),
+        LARGEST_TEAM,
+    )
     held = -(-vectors // team)
     words = held * lanes * sum(max(itemsize // 4, 1) for itemsize in read or [8])
     fits = rereads and parts == 1 and not run % lanes and words <= MOST_HELD_WORDS
-    held = held if held <= VECTORS_A_THREAD else _covering(held)
+    held = held if held <= VECTORS_A_THREAD else power_of_two_covering(held)
     return Schedule(lanes, team, Held(held, held * team == vectors) if fits else Held())
-
-
-def _covering(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import update_wrapper
 from itertools import chain, repeat
 from typing import Any, Generic, ParamSpec
@@ -81,8 +82,10 @@ class Fused(Picklable, Generic[P]):
 
 def _map(change: Callable[[Any], Any], value: Any) -> Any:
     """Reaches into tuples, lists and dictionaries."""
-    if type(value) is dict:
-        return {key: _map(change, item) for key, item in value.items()}
+    if isinstance(value, dict):
+        changed = copy(value)
+        changed.update({key: _map(change, item) for key, item in value.items()})
+        return changed
     if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
         return getattr(value, "_make", type(value))([_map(change, item) for item in value])
     return change(value)

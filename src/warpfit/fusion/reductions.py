@@ -11,7 +11,8 @@ from warpfit.jit.arrays import dtype_of
 from warpfit.language.context import tracing
 from warpfit.language.definitions import Array
 from warpfit.ops import reductions
-from warpfit.ops.arguments import output
+from warpfit.ops.arguments import output, sum_type
+from warpfit.ops.device.monoids import accumulator
 
 Axes = int | tuple[int, ...] | None
 
@@ -41,6 +42,11 @@ def total(x: Any, method: str, axis: Axes, keepdims: bool) -> Any:
     return getattr(x, method)(axis, keepdims=keepdims)
 
 
+@fuse
+def sum_in(x: Any, dtype: Any, axis: Axes, keepdims: bool) -> Any:
+    return x.astype(accumulator(dtype)).sum(axis, keepdims=keepdims).astype(dtype)
+
+
 def _reduce(
     name: str, on_one_axis: Callable[..., Any] | None, x: Any, axis: Any, keepdims: bool, out: Any
 ) -> Any:
@@ -51,8 +57,11 @@ def _reduce(
         return total(traced, name, axis, keepdims)
     if on_one_axis and not keepdims and not isinstance(axis, tuple):
         return on_one_axis(x, axis, out=out)
-    dtype_of("x", x)
-    result = total(x, name, axis, keepdims)
+    dtype = dtype_of("x", x)
+    if name == "sum" and out is not None:
+        result = sum_in(x, sum_type(dtype, out), axis, keepdims)
+    else:
+        result = total(x, name, axis, keepdims)
     if out is None:
         return result
     output(out, x, tuple(result.shape), dtype_of("the result", result[...]))[...] = result

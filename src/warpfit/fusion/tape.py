@@ -97,7 +97,8 @@ class Tape:
     def number(self, value: Any) -> int:
         if isinstance(value, np.generic):
             dtype = dtype_of("a NumPy scalar", np.asarray(value))
-            return self.convert(self.scalar(value.item(), object()), dtype)
+            passed = t.convert(value.item(), t.int64) if dtype is t.uint64 else value.item()
+            return self.convert(self.scalar(passed, object()), dtype)
         if isinstance(value, Varying):
             return self.scalar(value, id(value))
         if type(value) not in t.PYTHON_TYPES:

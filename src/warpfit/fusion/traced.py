@@ -22,7 +22,7 @@ from warpfit.language.context import Intrinsic, bound, tracing
 from warpfit.ops.arguments import axes_of, sum_type
 from warpfit.ops.device.monoids import MAX, MIN, SUM, Monoid, accumulator
 
-_SUPPORTED = "docs/fuse.md lists what can be fused"
+_SUPPORTED = "operators, wf's maths, sum, max, min, mean and wf.compute can be"
 _ARITHMETIC = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv",
     "remainder": "mod", "power": "pow", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
@@ -79,6 +79,10 @@ class Trace(Tape):
 
     def operate(self, operation: Any, *values: Any) -> Traced:
         operands = [self.traced(value) for value in values]
+        most = min((x.dtype.max for x in operands if x.dtype.is_integer), default=math.inf)
+        for k, value in enumerate(values):
+            if type(value) is int and value > most:  # a literal, then, even if it equals some length
+                operands[k] = Traced(self, self.number(value))
         hidden, args = max([x.hidden for x in operands], default=0), [x.number for x in operands]
         if hidden:
             ndim = max(x.ndim for x in operands)
@@ -180,7 +184,16 @@ class Traced:
         return self._total(SUM, axis, keepdims, dtype).astype(dtype)
 
     def mean(self, axis: Any = None, *, keepdims: bool = False) -> Traced:
-        total = self._total(SUM, axis, keepdims, sum_type(t.sized_type(self.dtype), None))
+        dtype = t.sized_type(self.dtype)
+        if dtype.is_integer and dtype.bits == 64:  # whose sum could wrap, so its halves are added apart
+            low = self.astype(t.int32)
+            high = _operate(operator.add, _operate(operator.rshift, self, 32), _operate(operator.lt, low, 0))
+            parts = [x.sum(axis, keepdims=keepdims) for x in (high, low)]
+            total = _operate(
+                operator.add, _operate(operator.mul, parts[0].astype(t.float32), 2.0**32), parts[1]
+            )
+        else:
+            total = self._total(SUM, axis, keepdims, sum_type(dtype, None))
         count = varying(math.prod(self.extents[k] for k in axes_of(axis, self.ndim)))
         return _operate(operator.truediv, total, count).astype(
             self.dtype if self.dtype.is_float else t.float32
@@ -196,7 +209,7 @@ class Traced:
         axes, total = axes_of(axis, self.ndim), self.astype(accumulator(dtype))
         if monoid is not SUM and 0 in (self.extents[k] for k in axes):
             raise ArgumentError(
-                f"no elements have no extreme, and the shape is {self.extents}; test for that"
+                f"the shape is {self.extents}, and an empty axis has no extreme; test for that first"
             )
         if long := tuple(sorted(self.hidden + k for k in axes if self.extents[k] != 1)):
             shape = tuple(1 if k in long else extent for k, extent in enumerate(self.node.shape))
@@ -218,7 +231,11 @@ class Traced:
         "a traced array has no value yet, so Python cannot compute with it; use wf's maths and astype, "
         "and pass any array that it indexes as an argument"
     )
-    __array__ = _refusal("a traced array has no elements yet; pass any array that it indexes as an argument")
+    __array__ = _refusal(
+        "a traced array has no elements yet; convert it with astype, "
+        "and pass any array that it indexes as an argument"
+    )
+    __round__ = _refusal("round cannot be fused; use wf.rint")
     __setitem__ = _refusal("a fused function writes to no array; build a new one with wf.where or wf.compute")
     __matmul__ = __rmatmul__ = _refusal("@ cannot be fused; write it as wf.sum of a broadcast product")
 
@@ -237,6 +254,9 @@ class Traced:
     __torch_function__ = classmethod(
         _refusal(f"PyTorch's functions cannot be fused; use wf's own: {_SUPPORTED}", ArgumentTypeError)
     )
+
+    def __divmod__(self, other: Any) -> tuple[Traced, Traced]:
+        return _operate(operator.floordiv, self, other), _operate(operator.mod, self, other)
 
     def __pos__(self) -> Traced:
         return self

@@ -15,12 +15,12 @@ from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit import targets
 from warpfit.jit.binding import adapt
 from warpfit.jit.build import Build, build
-from warpfit.jit.gradients import check_gradients
+from warpfit.jit.gradients import check_tensors
 from warpfit.jit.shortcuts import Call, make_shortcut
 from warpfit.jit.threads import check_thread_limit, compiling
 from warpfit.jit.translations import Runnable, remembered
 from warpfit.language.captures import Captures, fingerprint, same
-from warpfit.language.context import Context
+from warpfit.language.context import Context, bound
 from warpfit.language.definitions import Definition, Expected
 from warpfit.language.values import Value
 from warpfit.plan import Chip, Dim3
@@ -88,14 +88,7 @@ class Dispatcher(Definition):
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter."""
-        try:
-            bound = self.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise ArgumentTypeError(
-                f"{self.name}(): {error}; it takes ({', '.join(self.expected)})"
-            ) from None
-        bound.apply_defaults()
-        return tuple(bound.arguments.values())
+        return tuple(bound(self.name, self.signature, args, kwargs, ArgumentTypeError).values())
 
     def _by_position(self, arguments: dict[str, Value]) -> tuple[list[Value], dict[str, Value]]:
         keywords = {name: arguments[name] for name in self._keyword_only}
@@ -112,7 +105,7 @@ class Dispatcher(Definition):
         passed = self._run_time(args, grid)
         route = self._route(grid, block, args, passed)
         while True:
-            check_gradients(self.name, route.names, passed, route.variants)
+            check_tensors(self.name, route.names, passed, route.variants)
             if not isinstance(result := self._attempt(route, passed), ffi.Key):
                 break
             self._add_variant(route, result)

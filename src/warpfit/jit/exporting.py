@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from warpfit import files
-from warpfit.emit.names import identifier
+from warpfit.emit.names import comment, identifier
 from warpfit.errors import ArgumentError
-from warpfit.export.entries import comment, header
+from warpfit.export.entries import header
 from warpfit.export.interface import Interface, Shapes
-from warpfit.export.sources import source
+from warpfit.export.sources import is_taken, source
 from warpfit.ir.types import DType
 from warpfit.jit.build import Build
 from warpfit.language.definitions import Definition
@@ -26,8 +26,10 @@ def export(
     if example.backend.checked or (hardware and hardware.vendor not in _SUFFIXES):
         raise ArgumentError("export writes CUDA, HIP or C; compile for a chip such as 'sm_53', or for 'cpu'")
     name = identifier(f"warpfit_{function.name}") if name is None else name
-    if name != identifier(name):
-        raise ArgumentError(f"{name!r} cannot name a function in C; use one such as {identifier(name)!r}")
+    if name != identifier(name) or is_taken(name):
+        raise ArgumentError(
+            f"{name!r} cannot name a function there; use one such as {identifier(f'my_{name}')!r}"
+        )
     types = {parameter: x for parameter, x in function.expected.items() if isinstance(x, DType)}
     interface = Interface(example.key, example.names, types, shapes, aligns=hardware is not None)
     built = example.for_key(interface.key)

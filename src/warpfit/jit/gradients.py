@@ -1,4 +1,4 @@
-"""Autograd does not see a call. So no floats are computed from a tensor whose gradient is being recorded."""
+"""What PyTorch knows of a tensor and a kernel would not: a gradient to keep, or a sign to flip."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from warpfit.errors import ArgumentError
 from warpfit.jit.arrays import dtype_of, library_of
 
 
-def check_gradients(function: str, names: Sequence[str], args: Sequence[Any], variants: ffi.Variants) -> None:
-    tracked = [
-        name for name, x in zip(names, args, strict=True) if library_of(type(x)) == "torch" and is_tracked(x)
-    ]
+def check_tensors(function: str, names: Sequence[str], args: Sequence[Any], variants: ffi.Variants) -> None:
+    tensors = {name: x for name, x in zip(names, args, strict=True) if library_of(type(x)) == "torch"}
+    if negated := [name for name, x in tensors.items() if x.is_neg()]:
+        raise ArgumentError(
+            f"{negated[0]} is negated lazily, which memory does not show; pass .resolve_neg()"
+        )
+    tracked = [name for name, x in tensors.items() if is_tracked(x)]
     written = (args[k] for k in variants.written if library_of(type(args[k])))
     if tracked and (variants.returns_floats or any(dtype_of("an argument", x).is_float for x in written)):
         raise lost_gradient(tracked[0], function)

@@ -63,6 +63,7 @@ def make_shortcut(
     ]
     tests += [f"({_untouched(fact, bound)} or {bound(fact.holds)}())" for fact in captures.facts.values()]
     tensors = [name for name, x in zip(arguments, args, strict=True) if library_of(type(x)) == "torch"]
+    tests += [f"not {name}.is_neg()" for name in tensors]
     if tensors and (variants.writes_floats or variants.returns_floats):
         tracked = " or ".join(f"{name}.requires_grad" for name in tensors)
         torch = sys.modules["torch"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,7 +19,7 @@ from warpfit.backends.interface import Backend
 from warpfit.backends.sim import SimBackend
 from warpfit.errors import ArgumentError, ArgumentTypeError, TargetError
 from warpfit.plan import Chip, opencl
-from warpfit.plan.names import OPENCL_DEVICE
+from warpfit.plan.names import CUDA_DEVICE, OPENCL_DEVICE
 
 _BY_DEVICE_TYPE = {ffi.CPU: "cpu", ffi.CUDA: "cuda", ffi.OPENCL: "opencl"}
 
@@ -72,7 +71,7 @@ def parse_target(name: str | Chip, chip: str | Chip | None = None) -> Target:
         return _interned(spelled, promises)
     if spelled == "sim":
         return _interned(spelled, promises or plan.chip("H100"))
-    if live := re.fullmatch(r"cuda(?::(\d+))?", spelled):
+    if live := CUDA_DEVICE.fullmatch(spelled):
         return _interned("cuda", promises, None, int(live[1]) if live[1] else None)
     if device := OPENCL_DEVICE.fullmatch(spelled):
         return _interned("opencl", promises, opencl_device=_opencl_device(name, device[1]))

@@ -60,6 +60,11 @@ def call(
             bind(cx, function.source.name, function.signature, args, keywords),
         )
     if isinstance(function, FunctionType):
+        if hasattr(function, "_is_operator"):
+            raise CompileError(
+                f"{function.__name__} is an operator on whole arrays, and is called from Python; "
+                "in a kernel, use Python's built-ins, wf's maths or the warp and block collectives"
+            )
         cx.unit.captures.function(function)
         source = source_of(function.__code__)
         signature = source.signature(function.__defaults__ or (), function.__kwdefaults__ or {})

@@ -125,12 +125,16 @@ class Callee(Symbolic, ABC):
 
 
 def bound(
-    name: str, signature: inspect.Signature, args: Sequence[Any], keywords: dict[str, Any]
+    name: str,
+    signature: inspect.Signature,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    refusal: type[Exception] = CompileError,
 ) -> dict[str, Any]:
     try:
         call = signature.bind(*args, **keywords)
     except TypeError as error:
-        raise CompileError(f"{name}(): {error}; it takes ({', '.join(signature.parameters)})") from None
+        raise refusal(f"{name}(): {error}; it takes ({', '.join(signature.parameters)})") from None
     call.apply_defaults()
     return call.arguments
 

@@ -70,7 +70,7 @@ class Evaluator(ABC):
         try:
             method = getattr(self, f"on_{type(node).__name__}", None)
             if method is None:
-                remedy = _REMEDIES.get(type(node), "see docs/language.md for what is")
+                remedy = _REMEDIES.get(type(node), "say it with if, for, while, assignments and calls")
                 raise CompileError(
                     f"this syntax ({type(node).__name__}) is not part of the language; {remedy}"
                 )
@@ -158,6 +158,8 @@ class Evaluator(ABC):
     def on_Call(self, node: ast.Call) -> Value:
         if any(keyword.arg is None for keyword in node.keywords):
             raise CompileError("** in a call is not part of the language; name each argument")
+        if owner := self.assigned_to.get(node):  # as in `room = Pairs(wf.scratch(...), wf.scratch(...))`
+            self.assigned_to |= dict.fromkeys(node.args, owner)
         function, *args = self.evaluate_all([node.func, *node.args, *(k.value for k in node.keywords)])
         split = len(args) - len(node.keywords)
         keywords = {str(k.arg): value for k, value in zip(node.keywords, args[split:], strict=True)}
@@ -248,7 +250,9 @@ class Evaluator(ABC):
             result = None
         else:
             typed = operators.select(condition, chosen, other)
-            result = v.map_leaves(lambda leaf, _: n.Var(leaf.type, "choice", mutable=True), typed)
+            result = v.map_leaves(
+                lambda leaf, path: n.Var(leaf.type, v.leaf_name("chosen", typed, path), mutable=True), typed
+            )
             for effects, value in ((then_effects, chosen), (other_effects, other)):
                 pairs = zip(v.leaves(result), v.leaves(value), strict=True)
                 effects += [n.Assign(var, a.coerce(leaf, var.type), at=self.cx.at) for var, leaf in pairs]

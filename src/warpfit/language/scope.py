@@ -9,7 +9,7 @@ from typing import NamedTuple
 from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.language import values as v
-from warpfit.language.captures import fingerprint
+from warpfit.language.captures import same
 from warpfit.language.context import Context
 from warpfit.language.values import Path, Value
 
@@ -107,9 +107,7 @@ def in_variables(binding: Binding | Unusable) -> bool:
 def check_next_trip(entry: Bindings, end: Bindings) -> None:
     for name, before in entry.items():
         after = end.get(name)
-        if isinstance(before, Binding) and not (
-            isinstance(after, Binding) and _same(before.home, after.home)
-        ):
+        if isinstance(before, Binding) and not (isinstance(after, Binding) and same(before.home, after.home)):
             raise CompileError(
                 f"{name} holds another kind of value on the next trip of this loop; use a new name"
             )
@@ -125,12 +123,8 @@ def _join(options: list[Binding | Unusable]) -> Binding | Unusable:
     if len(bound) < len(options):
         return next(option for option in options if isinstance(option, Unusable))
     first, *others = bound
-    if not all(_same(first.home, other.home) for other in others):
+    if not all(same(first.home, other.home) for other in others):
         return _UNSTEADY
     return (
-        first if all(_same(first.value, other.value) for other in others) else Binding(first.home, first.home)
+        first if all(same(first.value, other.value) for other in others) else Binding(first.home, first.home)
     )
-
-
-def _same(left: Value, right: Value) -> bool:
-    return left is right or fingerprint(left) == fingerprint(right)

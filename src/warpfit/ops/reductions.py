@@ -63,7 +63,7 @@ def _not_empty(what: str, x: Any, axis: Any) -> Rows:
     rows = rows_of("x", x, axis)
     if not rows.length:
         raise ArgumentError(
-            f"no elements have no {what}, and x has shape {tuple(x.shape)}; test for that first"
+            f"x has shape {tuple(x.shape)}, and an empty axis has no {what}; test for that first"
         )
     return rows
 

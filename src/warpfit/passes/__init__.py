@@ -11,20 +11,24 @@ from warpfit.ir.printer import show
 from warpfit.ir.verify import verify
 from warpfit.passes.aliasing import find_unaliased
 from warpfit.passes.atomics import expand_atomics
+from warpfit.passes.bounds import forget_bounds
 from warpfit.passes.contraction import contract
 from warpfit.passes.copies import coalesce_copies
-from warpfit.passes.dead_code import forget_bounds, remove_dead_code
+from warpfit.passes.dead_code import remove_dead_code
 from warpfit.passes.exits import structure_exits
 from warpfit.passes.grid_barriers import expand_grid_barriers
 from warpfit.passes.grid_loops import expand_grid_loops
-from warpfit.passes.launches import guard_launches, plan_launches
+from warpfit.passes.guards import guard_launches
+from warpfit.passes.late_copies import drop_needless_copies
+from warpfit.passes.launches import plan_launches
 from warpfit.passes.narrowing import size_weak_integers
 from warpfit.passes.ranges import infer_ranges
 from warpfit.passes.replies import mark_reply
 from warpfit.passes.shared_memory import lay_out_shared_memory
+from warpfit.passes.single_lanes import dissolve_single_lanes
 from warpfit.passes.vectors import split_vector_accesses
 from warpfit.passes.waits import mark_waits
-from warpfit.passes.warp_reductions import dissolve_single_lanes, expand_warp_reductions
+from warpfit.passes.warp_reductions import expand_warp_reductions
 from warpfit.passes.weak_floats import size_weak_floats
 from warpfit.passes.widening import widen_narrow_types
 from warpfit.plan import Chip
@@ -53,6 +57,7 @@ PASSES: tuple[Pass, ...] = (
     dissolve_single_lanes,
     expand_warp_reductions,
     contract,
+    drop_needless_copies,
     remove_dead_code,
     find_unaliased,
     mark_reply,

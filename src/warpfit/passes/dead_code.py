@@ -7,13 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from warpfit.ir import arithmetic as a, nodes as n
-from warpfit.ir.visit import find, map_functions, map_kernels, map_launches, operands, rewrite, walk
+from warpfit.ir.visit import find, map_kernels, map_launches, operands, rewrite, walk
 from warpfit.plan import Chip
-
-
-def forget_bounds(module: n.Module, chip: Chip) -> n.Module:
-    """Only the checker reads an axis's extent, and it would keep shapes alive as parameters."""
-    return map_functions(module, lambda f: rewrite(f, lambda axis: n.Axis(axis.index, axis.stride), n.Axis))
 
 
 def remove_dead_code(module: n.Module, chip: Chip) -> n.Module:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from warpfit.ir import arithmetic as a, nodes as n
+from dataclasses import replace
+
+from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir.nodes import Op
 from warpfit.ir.visit import contains, find, is_stable, rewrite, substitute, targets, walk
+
+_MOST_NODES = 500  # each step of a chain can double an expression
 
 
 def in_parameters(expr: n.Expr, where: n.Stmt, kernel: n.Kernel) -> n.Expr | None:
@@ -16,9 +21,21 @@ def in_parameters(expr: n.Expr, where: n.Stmt, kernel: n.Kernel) -> n.Expr | Non
             if stmt not in kernel.body and (var.mutable or not is_stable(stmt.value)):
                 return None
             expr = substitute(expr, {var: stmt.value})
+            if len(walk(expr)) > _MOST_NODES:
+                return None
     if contains(expr, n.Load, n.LaunchIndex) or not set(find(expr, n.Var)) <= set(kernel.params):
         return None
-    return expr
+    if any(x.type is t.weak_float for x in find(expr, n.Expr) if not isinstance(x, n.Const)):
+        return None  # the host would compute it in another width
+    return rewrite(expr, _never_by_zero, n.Apply)
+
+
+def _never_by_zero(node: n.Apply) -> n.Apply:
+    """The host does not pass through whatever test guards the kernel's division."""
+    if node.op not in (Op.FLOOR_DIV, Op.MOD) or node.type.is_float or isinstance(node.args[1], n.Const):
+        return node
+    dividend, divisor = node.args
+    return replace(node, args=(dividend, a.add(divisor, a.cast(a.compare(Op.EQ, divisor, 0), divisor.type))))
 
 
 def in_arguments(expr: n.Expr, kernel: n.Kernel, launch: n.Launch) -> n.Expr:

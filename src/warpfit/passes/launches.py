@@ -19,6 +19,7 @@ from warpfit.plan import Chip
 GPU_MOST_WAVES = 16
 GPU_TRIPS = 8
 STREAMING = (1, 4096)  # the trips and the most waves where each trip moves whole vectors
+MOST_PLANNED_BLOCKS = 1 << 20  # along an axis, so that 32 bits can number its threads
 # Chunks for each CPU thread, so that one slow thread does not hold up the rest.
 CPU_CHUNKS = 4
 # Trips of a loop with no inner loop that pay for waking another CPU thread.
@@ -38,7 +39,7 @@ def plan_launches(module: n.Module, chip: Chip) -> n.Module:
 
 def _plan(launch: n.Launch, kernel: n.Kernel, chip: Chip) -> n.Body:
     b = Builder(launch.at)
-    resident = _resident(launch)
+    resident = resident_blocks(launch)
     block, grid = [a.expr(extent) for extent in kernel.block or ()], list(launch.grid)
     if launch.resident_only:
         grid = [a.least(grid[0], resident)]
@@ -75,7 +76,7 @@ def _streams(kernel: n.Kernel) -> bool:
     return not contains(kernel, n.For, n.While) and any(x.type.lanes > 1 for x in find(kernel, n.Load))
 
 
-def _resident(launch: n.Launch) -> Expr:
+def resident_blocks(launch: n.Launch) -> Expr:
     return n.Resident(t.weak_int, launch.kernel, launch.shared_bytes or a.expr(0))
 
 
@@ -84,7 +85,11 @@ def _work(launch: n.Launch, kernel: n.Kernel) -> list[Expr]:
 
     def known(extent: Expr, loop: n.GridFor) -> Expr:
         hoisted = in_parameters(extent, loop, kernel)
-        return in_arguments(hoisted, kernel, launch) if hoisted else a.mul(_resident(launch), kernel.threads)
+        return (
+            in_arguments(hoisted, kernel, launch)
+            if hoisted
+            else a.mul(resident_blocks(launch), kernel.threads)
+        )
 
     loops = [[known(x, loop) for x in loop.extents[::-1]] for loop in find(kernel, n.GridFor)]
     return [reduce(a.greatest, extents, a.expr(1)) for extents in zip_longest(*loops, fillvalue=a.expr(1))]
@@ -108,42 +113,7 @@ def _shape_block(b: Builder, extents: list[Expr], threads: int, chip: Chip) -> l
 def _share_out(b: Builder, budget: Expr, needed: list[Expr], axes: range, chip: Chip) -> list[Expr]:
     grid = list(needed)
     for axis in axes:
-        blocks = a.least(a.least(needed[axis], budget), chip.max_grid[axis])
+        blocks = a.least(a.least(needed[axis], budget), min(chip.max_grid[axis], MOST_PLANNED_BLOCKS))
         grid[axis] = b.let(f"grid_{'xyz'[axis]}", a.greatest(blocks, 1))
         budget = a.floor_div(budget, grid[axis])
     return grid
-
-
-def guard_launches(module: n.Module, chip: Chip) -> n.Module:
-    """What only the arguments can tell is checked before the driver sees it."""
-
-    def guard(launch: n.Launch, kernel: n.Kernel) -> n.Body:
-        b, name = Builder(launch.at), kernel.name
-        shared = b.hold("shared_bytes", launch.shared_bytes or a.expr(0))
-        total, limit = a.add(shared, kernel.static_shared_bytes), chip.shared_per_block_optin
-        b.require(
-            a.compare(Op.LE, total, limit), "fit",
-            f"{name} needs ", total, f" bytes of shared memory a block, but {chip} allows {limit}: "
-            "use a smaller tile or global memory",
-        )  # fmt: skip
-        grid = [b.hold(f"grid_{axis}", extent) for axis, extent in zip("xyz", launch.grid, strict=True)]
-        for axis, extent, most in zip("xyz", grid, chip.max_grid, strict=True):
-            b.require(
-                a.compare(Op.GE, extent, 0), "argument",
-                f"{name} got a grid of ", extent, f" blocks along {axis}: a grid cannot be negative",
-            )  # fmt: skip
-            b.require(
-                a.compare(Op.LE, extent, most), "fit",
-                f"{name} needs ", extent, f" blocks along the grid's {axis} axis, but {chip} allows {most}: "
-                "put the long side on x, or loop with wf.grid and let the planner choose",
-            )  # fmt: skip
-        if kernel.cooperative and not chip.is_cpu:
-            b.require(
-                a.compare(Op.LE, a.product(grid), _resident(launch)), "fit",
-                f"{name} has a grid barrier, so its ", a.product(grid), " blocks must run at once, ",
-                f"but {chip} holds ", _resident(launch), ": launch fewer, or use wf.at_most",
-            )  # fmt: skip
-        b.emit(replace(launch, grid=tuple(grid), shared_bytes=shared))
-        return b.body
-
-    return map_launches(module, guard)

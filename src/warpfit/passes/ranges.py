@@ -95,6 +95,8 @@ class Facts:
                     if low == high
                     else hull(self.of(chosen), self.of(other))
                 )
+            case n.Apply(op=Op.LEADING_ZEROS, args=(word,)) if (known := self.of(word)).low >= 0:
+                return Range(*(word.type.bits - x.bit_length() for x in (known.high, known.low)))
             case n.Apply(op=op, args=args) if op in n.BIT_COUNTS:
                 return Range(0, args[0].type.bits)
             case n.Apply(op=op, args=args) if args[0].type.is_integer:

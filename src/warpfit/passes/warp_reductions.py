@@ -1,4 +1,4 @@
-"""Builds from shuffles the warp reductions that the chip lacks, and drops warps that are only one lane."""
+"""Builds from shuffles the warp reductions that the chip lacks."""
 
 from __future__ import annotations
 
@@ -29,15 +29,3 @@ def expand_warp_reductions(module: n.Module, chip: Chip) -> n.Module:
         return b.body
 
     return map_kernels(module, lambda kernel: rewrite(kernel, expand, n.WarpOp))
-
-
-def dissolve_single_lanes(module: n.Module, chip: Chip) -> n.Module:
-    def dissolve(stmt: n.WarpOp | n.Barrier) -> n.Stmt | n.Body:
-        if isinstance(stmt, n.Barrier):
-            return () if stmt.scope == "warp" else stmt
-        own = 1 if stmt.kind == "match" else stmt.args[0]
-        return n.Assign(stmt.target, a.cast(own, stmt.target.type), at=stmt.at)
-
-    if chip.warp_size > 1:
-        return module
-    return map_kernels(module, lambda kernel: rewrite(kernel, dissolve, n.WarpOp, n.Barrier))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from warpfit.errors import TargetError
+from warpfit.errors import OutOfMemoryError, TargetError
 from warpfit.plan.chips import Chip, nearest_known_chip
 
 # Chip field: the driver's name for it, after CU_DEVICE_ATTRIBUTE_.
@@ -26,7 +26,7 @@ _LIMITS = {
 def gpu_count() -> int:
     """How many CUDA devices there are: 0 without the bindings or a driver."""
     try:
-        return int(_call("cuDeviceGetCount"))
+        return int(call_driver("cuDeviceGetCount"))
     except TargetError:
         return 0
 
@@ -34,17 +34,17 @@ def gpu_count() -> int:
 @cache
 def live_chip(ordinal: int = 0) -> Chip:
     """A GPU in this machine. What the driver does not report comes from the nearest earlier table row."""
-    count = _call("cuDeviceGetCount")
+    count = call_driver("cuDeviceGetCount")
     if not 0 <= ordinal < count:
         raise TargetError(
             f"there is no GPU {ordinal}: the driver sees {count}. "
             "Check CUDA_VISIBLE_DEVICES, or name a chip such as 'sm_86'."
         )
-    device = _call("cuDeviceGet", ordinal)
+    device = call_driver("cuDeviceGet", ordinal)
 
     def ask(attribute: str) -> int:
-        code = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}")
-        return int(_call("cuDeviceGetAttribute", code, device))
+        code = getattr(driver_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}")
+        return int(call_driver("cuDeviceGetAttribute", code, device))
 
     name = f"sm_{ask('COMPUTE_CAPABILITY_MAJOR')}{ask('COMPUTE_CAPABILITY_MINOR')}"
     limits: dict[str, Any] = {field: ask(attribute) for field, attribute in _LIMITS.items()}
@@ -53,7 +53,7 @@ def live_chip(ordinal: int = 0) -> Chip:
     return replace(
         nearest_known_chip(name),
         name=name,
-        product=_call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(),
+        product=call_driver("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(),
         max_block=(ask("MAX_BLOCK_DIM_X"), ask("MAX_BLOCK_DIM_Y"), ask("MAX_BLOCK_DIM_Z")),
         max_grid=(ask("MAX_GRID_DIM_X"), ask("MAX_GRID_DIM_Y"), ask("MAX_GRID_DIM_Z")),
         has_cooperative_launch=bool(ask("COOPERATIVE_LAUNCH")),
@@ -62,7 +62,7 @@ def live_chip(ordinal: int = 0) -> Chip:
 
 
 @cache
-def _driver() -> Any:
+def driver_api() -> Any:
     otherwise = "or name a chip such as 'sm_86', which needs no GPU"
     try:
         from cuda.bindings import driver
@@ -82,8 +82,13 @@ def _driver() -> Any:
     return driver
 
 
-def _call(function: str, *arguments: object) -> Any:
-    status, answer = getattr(_driver(), function)(*arguments)
+def call_driver(function: str, *arguments: object) -> Any:
+    status, *answer = getattr(driver_api(), function)(*arguments)
+    if status == driver_api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemoryError(f"out of GPU memory in {function}; free some, and call again")
     if status:
-        raise TargetError(f"{function} failed with {status.name}: check the driver with nvidia-smi")
-    return answer
+        raise TargetError(
+            f"{function} failed with {status.name}; check the GPU with nvidia-smi, and that the driver is as "
+            "new as the CUDA line installed (cu12 or cu13)"
+        )
+    return answer[0] if answer else None

@@ -27,3 +27,7 @@ def round_up(a: int, unit: int) -> int:
 
 def round_down(a: int, unit: int) -> int:
     return a // unit * unit
+
+
+def power_of_two_covering(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()

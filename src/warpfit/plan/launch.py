@@ -25,6 +25,7 @@ class LaunchConfig:
     """Each field is (x, y, z). With no work the grid is (0, 0, 0): skip the launch."""
 
     virtual_threads: Dim3
+    """The work, which a grid-stride loop covers. For a compiled kernel, the threads that are launched."""
     block: Dim3
     grid: Dim3
 

@@ -11,7 +11,7 @@ from warpfit.plan.chips import CPU, Chip, architectures, products
 from warpfit.plan.device import live_chip
 from warpfit.plan.integers import whole
 
-_LIVE_DEVICE = re.compile(r"cuda(?::(\d{1,4}))?")
+CUDA_DEVICE = re.compile(r"cuda(?::(\d{1,4}))?")
 OPENCL_DEVICE = re.compile(r"opencl(?::\s*(.+))?")
 _ARCHITECTURE = re.compile(r"(?:(?:sm|compute)[_ -]?)?(\d{1,2})\.?(\d)[af]?(?:\+ptx)?")
 _BRANDS_AND_PUNCTUATION = re.compile(r"nvidia|geforce|tesla|jetson|amd|radeon|instinct|[\W_]")
@@ -46,7 +46,7 @@ def known_sm_count(chip: Chip) -> int:
 
 def _look_up(name: str) -> Chip:
     text = name.strip().lower()
-    if live := _LIVE_DEVICE.fullmatch(text):
+    if live := CUDA_DEVICE.fullmatch(text):
         return live_chip(int(live[1] or 0))
     if device := OPENCL_DEVICE.fullmatch(text):
         return opencl.describe(opencl.find_device(device[1] or ""))[0]

@@ -16,6 +16,7 @@ from warpfit.jit.arrays import dtype_of, is_opencl, library_of
 from warpfit.jit.functions import Kernel, Program, plain_grid
 from warpfit.jit.pickling import Picklable, Recipe
 from warpfit.language.captures import fingerprint
+from warpfit.plan.integers import power_of_two_covering
 from warpfit.tuning import winners
 from warpfit.tuning.search import Configuration, Report, describe, search, spelled
 
@@ -147,7 +148,7 @@ def _size_class(value: Any) -> int | str:
     """The power of two that covers an integer. Only the type of anything else counts."""
     if type(value) is not int:
         return type(value).__name__
-    return 1 << (max(value, 1) - 1).bit_length()
+    return power_of_two_covering(value)
 
 
 def _configurations(function: Any, choices: dict[str, Iterable[Any]]) -> list[Configuration]:

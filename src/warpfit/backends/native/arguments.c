@@ -6,7 +6,7 @@
 
 #include "warpfit.h"
 
-enum { MAX_ARGUMENTS = 64, MAX_DIMENSIONS = 16 };  // as in ffi.py
+enum { MAX_ARGUMENTS = 64, MAX_DIMENSIONS = 16 };  // the first as in ffi.py
 #define NARROW 1000000000LL  // likewise: what "narrow" promises of every integer and offset
 
 // All that compiled code may assume of one argument. No length is here.

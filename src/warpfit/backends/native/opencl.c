@@ -8,7 +8,7 @@
 
 #include "warpfit.h"
 
-enum { SLOT_SHIFT = 48, MAX_BUFFERS = 66 };  // as in opencl.py
+enum { SLOT_SHIFT = 48, MAX_BUFFERS = 66 };  // the first as in opencl.py
 enum { CL_MEM_OBJECT_ALLOCATION_FAILURE = -4, CL_OUT_OF_HOST_MEMORY = -6, CL_INVALID_BUFFER_SIZE = -61 };
 enum { CL_MEM_READ_WRITE = 1, CL_MEM_COPY_HOST_PTR = 32 };
 #define START (1LL << (SLOT_SHIFT - 1))  // an empty view may lie before its buffer

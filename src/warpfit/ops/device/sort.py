@@ -25,7 +25,10 @@ def sort_rows(
     counter: wf.Const[Any],
     tile: wf.Const[Tile | None],
 ) -> None:
-    """With no `values`, it sorts indices. With no `tile`, a row must fit SHORT. `counter` can count four."""
+    """With no `values`, it sorts indices. With no `tile`, a row must fit SHORT.
+
+    `counter` holds a row's length with two bits to spare.
+    """
     wanted = Pairs(sorted_keys, sorted_values)
     given = Pairs(apart_from(wanted, keys), apart_from(wanted, values))
     if wf.this_chip.is_cpu or (tile is None and not has_room_for_short_rows()):

@@ -1,0 +1,35 @@
+"""Every table of docs/performance.md for one device, each benchmark in a process of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import argument_parser
+
+BENCHMARKS = {
+    "cuda": (
+        "nms", "nms_hard", "head", "exported", "drop_in", "primitives", "fuse", "opencl",
+        "call_overhead", "first_call", "launches",
+    ),
+    "cpu": ("nms_cpu", "head", "primitives", "fuse", "drop_in"),
+}  # fmt: skip
+HERE = Path(__file__).parent
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="only these benchmarks")
+    options, failed = parser.parse_args(), []
+    for name in options.names or BENCHMARKS[options.device]:
+        print(f"\n## benchmarks/{name}.py", flush=True)
+        draws = (name, options.device) == ("nms", "cuda")
+        chart = ["--chart", str(HERE.parent / "docs" / "nms.svg")] if draws else []
+        if subprocess.run(
+            [sys.executable, HERE / f"{name}.py", "--device", options.device, *chart]
+        ).returncode:
+            failed.append(name)
+    sys.exit(f"Failed: {', '.join(failed)}." if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
