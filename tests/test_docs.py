@@ -72,7 +72,7 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     commands = re.findall(
         r"^warpfit (.+)", "".join(x[2] for x in FENCED.finditer(read(PAGES[0]))), re.MULTILINE
     )
-    results = [CliRunner().invoke(main, shlex.split(command, comments=True)) for command in commands]
+    results = [CliRunner().invoke(cli.main, shlex.split(command, comments=True)) for command in commands]
     assert [result.exit_code for result in results] == [0, 0, 0]
 
 

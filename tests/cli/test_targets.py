@@ -14,6 +14,7 @@ def listed():
 
 def test_what_this_machine_has():
     pytest.importorskip("pyopencl")
+    pytest.importorskip("ziglang")
     rows = listed()
     assert rows["cpu"]["runs"] and rows["opencl:0"]["runs"]
     assert rows["cuda:0"]["runs"] if gpu_count() else "install" in rows["cuda"]["detail"]

@@ -204,6 +204,7 @@ typedef uint uint2 __attribute__((ext_vector_type(2)));
 @pytest.mark.slow
 def test_the_inline_ptx_for_nvidias_opencl_assembles(tmp_path):
     """With Clang in the place of NVIDIA's own compiler, which comes only with a driver."""
+    pytest.importorskip("ziglang")
 
     @wf.kernel(block=64)
     def warps(x):
@@ -245,6 +246,8 @@ with wf.target("opencl:portable"):
 
 
 def test_limits_come_from_the_device(tmp_path):
+    if not any("Portable" in device.platform.name for device in devices()):
+        pytest.skip("needs PoCL, whose limits can be lowered")
     (script := tmp_path / "small.py").write_text(ON_A_SMALL_DEVICE, encoding="utf-8")
     variables = {"POCL_MAX_WORK_GROUP_SIZE": "64", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(

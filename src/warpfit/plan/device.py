@@ -84,7 +84,7 @@ def driver_api() -> Any:
 
 def call_driver(function: str, *arguments: object) -> Any:
     status, *answer = getattr(driver_api(), function)(*arguments)
-    if status == driver_api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+    if status and status.name == "CUDA_ERROR_OUT_OF_MEMORY":
         raise OutOfMemoryError(f"out of GPU memory in {function}; free some, and call again")
     if status:
         raise TargetError(
