@@ -58,6 +58,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         module = pytest.importorskip(framework)
         if framework == "torchvision":  # so that the example's swap is undone
             monkeypatch.setattr(module.ops.boxes, "batched_nms", module.ops.boxes.batched_nms)
+    if "MI300X" in script:
+        pytest.importorskip("ziglang")
     file.write_text(script, encoding="utf-8")  # kernels are read from their source file
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(file), run_name="__main__")

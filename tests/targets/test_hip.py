@@ -14,6 +14,8 @@ from warpfit.cli.operators import OPERATORS
 from warpfit.plan import kernel_occupancy
 from warpfit.plan.remarks import read_amd_remarks
 
+pytest.importorskip("ziglang")
+
 CHIPS = ["gfx90a", "gfx942", "gfx1100"]
 
 
