@@ -43,6 +43,14 @@ def check_valid_counts(data, floor, id_index, score_index):
         assert_array_equal(out[image], np.r_[rows[passing], np.full((padding, rows.shape[1]), -1)])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "width"), [("f4", 6), ("f2", 5), ("f8", 2), ("f4", 85)])
+def test_valid_counts_of_any_width(target, dtype, width):
+    data = random_rows(3, 2500 if width < 9 else 300, 80)[..., :width].astype(dtype)
+    for floor in (0, -1, 1):
+        check_valid_counts(data, floor, 0, 1)
+
+
 def test_valid_counts(target):
     for shape in ((2, 4100), (3, 1), (2, 0), (0, 3), (1, 300, 61)):
         check_valid_counts(random_rows(*shape), 0.3, 0, 1)

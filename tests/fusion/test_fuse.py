@@ -6,6 +6,7 @@ import pytest
 from dtypes import assert_same, each_dtype, sample
 
 import warpfit as wf
+from warpfit.backends import nvrtc
 from warpfit.fusion import launches
 
 slow = pytest.mark.slow
@@ -130,6 +131,8 @@ def test_accesses_are_of_16_bytes_where_alignment_allows():
 @pytest.mark.parametrize("chip", ["sm_53", "sm_90"])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_long_rows_fit_without_spilling(chip, dtype):
+    if chip not in nvrtc.supported_architectures():
+        pytest.skip(f"this NVRTC has no {chip}")
     for length in (4096, 8192, 16_384, 32_768):
         x = np.empty((300, length), dtype)
         for built in (softmax.compile(x, target=chip), layer_norm.compile(x, x[0], x[0], target=chip)):

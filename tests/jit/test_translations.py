@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,7 @@ def test_a_callers_operator_is_translated_every_time(run, tmp_path):
 @pytest.mark.slow
 def test_an_upgrade_is_noticed_even_by_a_process_that_is_running(run, tmp_path):
     copy = shutil.copytree(Path(wf.__file__).parent, tmp_path / "site" / "warpfit")
-    site = {"PYTHONPATH": os.pathsep.join([str(copy.parent), str(Path(wf.__file__).parents[1])])}
+    site = {"PYTHONPATH": os.pathsep.join([str(copy.parent), *sys.path])}
     total = """
     print(wf.sum(np.arange(5)), len(builds))
     """

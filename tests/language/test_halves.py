@@ -83,6 +83,8 @@ def test_packed_arithmetic_is_exact(target, dtype):
     ids=str,
 )
 def test_the_chip_table_decides_what_is_packed(dtype, function, with_it, without):
+    if without not in nvrtc.supported_architectures():
+        pytest.skip(f"this NVRTC has no {without}")
     add, x = wf.fuse(lambda a, b: a + b), np.zeros(64, dtype)
     assert function in add.compile(x, x, target=with_it).source
     assert function not in add.compile(x, x, target=without).source

@@ -261,7 +261,7 @@ def test_limits_come_from_the_device(tmp_path):
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_every_operator_fits_64_work_items_and_16_kib(operator, lanes):
     examples = list(OPERATORS[operator]())
-    with wf.target("opencl" if lanes == 1 else "cpu", chip=_small_chip(lanes)):
+    with wf.target("opencl" if lanes == 1 == wf.chip("opencl").warp_size else "cpu", chip=_small_chip(lanes)):
         for example in examples[-1::-3]:
             for kernel in example.compile(None).kernels:
                 assert kernel.threads <= 64 and kernel.resources.shared_bytes <= 16_384, example.description

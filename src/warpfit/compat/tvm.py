@@ -14,7 +14,7 @@ from warpfit.compat.device.per_class import list_by_image, list_triples
 from warpfit.compat.device.valid_rows import MOST_COLUMNS, sift
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.frameworks import adapted
-from warpfit.jit.arrays import dtype_of, empty_like
+from warpfit.jit.arrays import dtype_of, empty_like, merged
 from warpfit.ops.arguments import integer
 from warpfit.vision.arguments import float_type
 
@@ -32,7 +32,8 @@ def get_valid_counts(
     floor = one_number("score_threshold", score_threshold)
     count, indices = (empty_like(data, tuple(data.shape[:rank]), wf.int32) for rank in (1, 2))
     out = empty_like(data, tuple(data.shape), dtype)
-    sift(data, floor, *columns, count, out, indices)
+    usual_width = data.shape[2] if data.shape[2] in (5, 6) else None
+    sift(data, floor, *columns, count, merged(out, (math.prod(data.shape),)), indices, usual_width)
     return count, out, indices
 
 
@@ -75,7 +76,7 @@ def non_max_suppression(
         return kept, count
     out = empty_like(data, tuple(data.shape), dtype)
     layout = "ranked" if not invalid_to_bottom else "sifted" if score_index else "dense"
-    suppress_rows(data, valid_count, None, *options, out, None, layout)
+    suppress_rows(data, valid_count, None, *options, merged(out, (math.prod(data.shape),)), None, layout)
     return out
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import pairwise
 
 from warpfit.emit.expressions import Code, tag
@@ -60,19 +59,15 @@ __device__ inline unsigned {name}(unsigned value) {{
 
 
 class CudaPrinter(GpuPrinter):
-    def print_kernel(self, symbol: str) -> None:
-        self.at_risk = extremes_at_risk(self.kernel)
-        super().print_kernel(symbol)
+    def extremes_to_hide(self) -> set[Expr]:
+        return extremes_at_risk(self.kernel)
 
     # Values
 
     def code(self, expr: Expr) -> Code:
-        if isinstance(expr, n.Apply) and expr in self.at_risk:
-            expr = replace(expr, args=(self.opaque(expr.args[0]), expr.args[1]))
         return super().code(in_narrow_type(expr, self.chip) or expr)
 
     def opaque(self, value: Expr) -> Code:
-        """The same floats, of which the optimiser then knows nothing."""
         type = value.type
         lanes = [f"a.lane[{k}]" for k in range(type.lanes)] if type.lanes > 1 else ["a"]
         register = "f" if type.bits == 32 else "d"

@@ -341,6 +341,11 @@ class ExpressionPrinter(ABC):
 
     def float_arguments(self, value: Expr) -> tuple[str, list[str]]:
         """Conversions and their arguments for a float as Python prints it: 0.1, 2.0, 1e-07."""
+        shown, whole = self.float_to_show(value)
+        return f"%.15{self.double_modifier}g%s", [self.text(shown), f'{whole} ? ".0" : ""']
+
+    def float_to_show(self, value: Expr) -> tuple[Code, Code]:
+        """A double to print with 15 digits, and whether ".0" must follow."""
 
         def apply_helper(name: str, result: DType, body: str, argument: Expr) -> Code:
             self.helper(name, result, {"a": t.float64}, lambda: self.with_library(t.float64, body))
@@ -351,8 +356,7 @@ class ExpressionPrinter(ABC):
         # Python prints no NaN's sign, and a GPU's fabs leaves that alone.
         unsigned = f"return a != a ? {self.non_finite(t.float64, math.nan)} : a;"
         value = apply_helper("wf_without_nan_sign", t.float64, unsigned, value)
-        whole = apply_helper("wf_looks_whole", t.bool_, helpers.LOOKS_WHOLE, value)
-        return f"%.15{self.double_modifier}g%s", [self.text(value), f'{whole} ? ".0" : ""']
+        return value, apply_helper("wf_looks_whole", t.bool_, helpers.LOOKS_WHOLE, value)
 
 
 def _folded(statement: str) -> str:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 
-from warpfit.emit.expressions import Code, Level
+from warpfit.emit.expressions import Code, Level, tag
 from warpfit.emit.kernels import KernelPrinter
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
@@ -32,6 +33,7 @@ class GpuPrinter(KernelPrinter):
     linkage = 'extern "C"'
 
     def print_kernel(self, symbol: str) -> None:
+        self.hidden = self.extremes_to_hide()
         with self.function(f"{self.kernel_head()} {symbol}", self.parameters(self.kernel)):
             self.prologue()
             for array in find(self.kernel, n.Allocate):
@@ -62,6 +64,22 @@ class GpuPrinter(KernelPrinter):
             self.line(
                 f"{f'{self.shared} ' * (buffer.space == 'shared')}{self.aligned(16)} {type} {name}[{size}];"
             )
+
+    def extremes_to_hide(self) -> set[Expr]:
+        """Those whose first operand the dialect's compiler must not know; see zeros.py."""
+        return set()
+
+    def code(self, expr: Expr) -> Code:
+        if isinstance(expr, n.Apply) and expr in self.hidden:
+            expr = replace(expr, args=(self.opaque(expr.args[0]), expr.args[1]))
+        return super().code(expr)
+
+    def opaque(self, value: Expr) -> Code:
+        """The same floats, of which the optimiser then knows nothing."""
+        type, body = value.type, f"volatile {self.type(value.type)} same = a; return same;"
+        return self.call(
+            type, self.helper(f"wf_opaque_{tag(type)}", type, {"a": type}, lambda: body), [value]
+        )
 
     # A vector is a struct of lanes.
 

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from warpfit.emit.expressions import Code, Level, tag
 from warpfit.emit.gpu import GpuPrinter
 from warpfit.emit.halves import SoftHalves
 from warpfit.emit.sub_groups import SUB_GROUPS, SubGroups
+from warpfit.emit.zeros import extremes_at_risk
 from warpfit.errors import TargetError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
@@ -24,6 +26,8 @@ from warpfit.plan.opencl import Abilities
 
 _SPACES = {"global": "__global", "shared": "__local", "local": "__private"}
 _FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
+
+_MOST_CHOICES, _MOST_FIELDS = 2, 16  # in one printf
 
 _NARROW_CAS = """static inline {T} {name}(volatile {space} {T} *element, {T} expected, {T} desired) {{
   uint place = (size_t)element & 3, shift = place * 8;
@@ -130,6 +134,9 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
             return self.plain_cast(expr.type, self.launch_index(expr.kind, expr.axis))
         return super().code(expr)
 
+    def extremes_to_hide(self) -> set[Expr]:
+        return extremes_at_risk(self.kernel) if self.abilities.sub_groups == "ptx" else set()
+
     def launch_index(self, kind: n.IndexKind, axis: int) -> Expr:
         if kind in ("block_idx", "grid_dim"):
             return Code(t.uint64, f"get_{'group_id' if kind == 'block_idx' else 'num_groups'}({axis})")
@@ -185,7 +192,8 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
             "correctly rounded division or else float64",
             "allow fast_math, or use another device",
         )
-        return tuple(a.cast(x, t.float64) for x in args)
+        # Or the optimiser would see that float32 gives the same, as it would if it were correctly rounded.
+        return tuple(self.opaque(a.cast(x, t.float64)) for x in args)
 
     def through_float64(self, wide: Expr) -> Code:
         """It has enough bits to spare that rounding twice is the same as rounding once."""
@@ -239,6 +247,28 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
         params = {"value": type, "other": t.uint32}
         return self.call(type, self.helper(f"wf_{kind}_{tag(type)}", type, params, body), args)
 
+    def print(self, message: n.Message) -> None:
+        """%s takes only a literal, so each choice of words is a branch. A long message goes in pieces."""
+        fields = [k for k, part in enumerate(message) if isinstance(part, n.Field)]
+        choices = [k for k in fields if _chooses_words(message[k])]
+        if cuts := choices[_MOST_CHOICES::_MOST_CHOICES] or fields[_MOST_FIELDS::_MOST_FIELDS]:
+            for start, stop in pairwise([0, *cuts, len(message)]):
+                self.print(message[start:stop])
+            return
+        if not choices:
+            super().print(message)
+            return
+        before, field, after = message[: choices[0]], message[choices[0]], message[choices[0] + 1 :]
+        assert isinstance(field, n.Field)
+        condition: Expr = field.value
+        words: tuple[n.Message, n.Message] = ("True",), ("False",)
+        if field.value.type.is_float:
+            shown, condition = self.float_to_show(field.value)
+            words = (n.Field(shown, ".15g"), ".0"), (n.Field(shown, ".15g"),)
+        for head, chosen in zip((f"if ({self.text(condition)})", "else"), words, strict=True):
+            with self.braces(head):
+                self.print((*before, *chosen, *after))
+
     def fail(self, stmt: n.Assert) -> None:
         self.print((*stmt.message, "\n"))
         self.line("*wf_failed = 1;")
@@ -265,3 +295,9 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
             function, words = f"wf_cas_{space}_{tag(type)}", {"T": self.type(type), "space": _SPACES[space]}
             self.define(function, lambda: _NARROW_CAS.format(name=function, **words))
         return f"{function}({', '.join([pointer, *args])})"
+
+
+def _chooses_words(part: str | n.Field) -> bool:
+    return isinstance(part, n.Field) and (
+        part.value.type is t.bool_ or (part.value.type.is_float and not part.format)
+    )

@@ -131,13 +131,18 @@ def find_source(code: CodeType, lines: list[str]) -> Source:
         spans = {(line, start, end) for line, _, start, end in code.co_positions()}
         found = [
             s for s in found if (s.body[0].lineno, s.body[0].col_offset, s.body[0].end_col_offset) in spans
-        ]
+        ] or [s for s in found if _only_returns(s, code.co_consts[-1:])]
     if len(found) != 1:
         raise CompileError(
             f"cannot tell which function on line {code.co_firstlineno} of {code.co_filename} is "
             f"{code.co_name}; reload the module if the file has changed, and put each lambda on its own line"
         )
     return found[0]
+
+
+def _only_returns(source: Source, constants: tuple[Any, ...]) -> bool:
+    """Python 3.12 keeps no columns for a lambda that is one constant."""
+    return isinstance(source.node, ast.Lambda) and [ast.unparse(source.node.body)] == [*map(repr, constants)]
 
 
 def _candidates(code: CodeType, lines: list[str]) -> list[Source]:

@@ -18,7 +18,6 @@ from warpfit.plan import Chip
 # the end of the launch, but a block's start is wasted on too few trips. See benchmarks/launches.py.
 GPU_MOST_WAVES = 16
 GPU_TRIPS = 8
-STREAMING = (1, 4096)  # the trips and the most waves where each trip moves whole vectors
 MOST_PLANNED_BLOCKS = 1 << 20  # along an axis, so that 32 bits can number its threads
 # Chunks for each CPU thread, so that one slow thread does not hold up the rest.
 CPU_CHUNKS = 4
@@ -55,11 +54,12 @@ def _plan(launch: n.Launch, kernel: n.Kernel, chip: Chip) -> n.Body:
             budget = resident
         elif chip.is_cpu:
             budget = a.expr(chip.max_grid[1])  # a trip for each thread, or its strides would thrash the cache
+        elif _streams(kernel):
+            budget = a.expr(MOST_PLANNED_BLOCKS)
         else:
             resident = b.let("resident", resident)
-            trips, most = STREAMING if _streams(kernel) else (GPU_TRIPS, GPU_MOST_WAVES)
-            waves = a.ceil_div(a.product(needed), a.mul(resident, trips))
-            budget = a.mul(resident, b.let("waves", a.least(waves, most)))
+            waves = a.ceil_div(a.product(needed), a.mul(resident, GPU_TRIPS))
+            budget = a.mul(resident, b.let("waves", a.least(waves, GPU_MOST_WAVES)))
         # A GPU wants neighbours in x side by side; a CPU thread wants whole rows to itself.
         axes = range(len(needed))
         grid = _share_out(b, budget, needed, axes[::-1] if chip.is_cpu else axes, chip)
@@ -73,6 +73,7 @@ def _works_outside_loops(kernel: n.Kernel) -> bool:
 
 
 def _streams(kernel: n.Kernel) -> bool:
+    """A trip that loads whole vectors pays for its thread, and memory is quickest when read in order."""
     return not contains(kernel, n.For, n.While) and any(x.type.lanes > 1 for x in find(kernel, n.Load))
 
 

@@ -53,7 +53,10 @@ def suppress_rows(
     count: wf.Array | None,
     layout: wf.Const[str],
 ) -> None:
-    """`layout` is "indices", or for rows "ranked", "dense", or "sifted" of negative first columns."""
+    """`layout` is "indices", or for rows "ranked", "dense", or "sifted" of negative first columns.
+
+    For rows, `out` has one dimension.
+    """
     images, n, _ = data.shape
     boxes, scores = data[:, :, coord_start:][:, :, :4], data[:, :, score_index:][:, :, :1]
     threshold, columns = (
@@ -69,7 +72,7 @@ def suppress_rows(
     if layout == "indices":
         list_indices(chosen, indices, out, count)
         return
-    rows = wf.scratch(data.dtype, data.shape) if layout == "sifted" else out
+    rows = wf.scratch(data.dtype, data.shape) if layout == "sifted" else out.reshape(*data.shape)
     clear_rows(rows)
     copy_rows(chosen, data, rows)
     if layout == "sifted":

@@ -10,8 +10,8 @@ from warpfit.ops.tiles import Tile
 from warpfit.ops.warp import lanes_below
 from warpfit.vision.device.boxes import arithmetic_type
 
-TILE = Tile(256, 4)
-LOADS_IN_FLIGHT = 6
+TILE = Tile(512, 4)
+LOADS_IN_FLIGHT = 7
 MOST_COLUMNS = 1 << 20  # so that 32 bits can number a warp's elements
 
 
@@ -31,7 +31,7 @@ class Sifted(NamedTuple):
     """-1 pads the rows and the indices."""
 
     count: Any
-    rows: Any
+    elements: Any  # of all the rows, in one dimension
     indices: Any
 
 
@@ -42,11 +42,13 @@ def sift(
     score_index: int,
     id_index: int,
     count: wf.Array,
-    rows: wf.Array,
+    elements: wf.Array,
     indices: wf.Array,
+    columns: wf.Const[int | None] = None,
 ) -> None:
+    """With the number of `columns` compiled in, finding an element's row takes no division."""
     floor = None if score_threshold is None else arithmetic_type(data)(score_threshold)
-    sieve, out = Sieve(data, floor, score_index, id_index), Sifted(count, rows, indices)
+    sieve, out = Sieve(data, floor, score_index, id_index), Sifted(count, elements, indices)
     if wf.this_chip.is_cpu:
         sift_serially(sieve, out)
         return
@@ -54,15 +56,17 @@ def sift(
     tiles = max(wf.ceil_div(data.shape[1], tile.size), 1)
 
     def launch(chain: Any) -> None:
-        sift_tiles[len(data) * tiles, tile.threads](sieve, out, chain, tiles, tile.items)
+        sift_tiles[len(data) * tiles, tile.threads](sieve, out, chain, tiles, tile.items, columns)
 
     chain_tiles(launch, len(data), tiles, operator.add, wf.uint32(0))
 
 
 @wf.kernel
-def sift_tiles(sieve: Any, out: Any, chain: Any, tiles: int, items: wf.Const[int]) -> None:
+def sift_tiles(
+    sieve: Any, out: Any, chain: Any, tiles: int, items: wf.Const[int], columns: wf.Const[Any]
+) -> None:
     image, tile = chain.take_tile()
-    n, width, size = sieve.data.shape[1], sieve.data.shape[2], wf.warp_size * items
+    n, width, size = sieve.data.shape[1], wf.uint32(columns or sieve.data.shape[2]), wf.warp_size * items
     start = (tile * warp_count() + wf.warp_idx) * size
     places = [k * wf.warp_size + wf.lane_idx for k in range(items)]
     flags = [n > 0 and sieve.passes(image, min(start + place, n - 1)) for place in places]
@@ -86,37 +90,52 @@ def sift_tiles(sieve: Any, out: Any, chain: Any, tiles: int, items: wf.Const[int
         passed = k < chosen
         out.indices[image, k + (before if passed else padding)] = start + int(sources[k]) if passed else -1
 
-    def spot(number: Any) -> Any:
-        """Neighbouring lanes take neighbouring elements."""
-        k, column = divmod(wf.uint32(number), wf.uint32(max(width, 1)))
-        return int(k), int(column)
+    def element(number: Any) -> Any:
+        k, column = divmod(number, max(width, 1))
+        return sieve.data[image, start + int(sources[k]), column]
 
-    moved = int(chosen) * width
-    for first in range(wf.lane_idx, moved, LOADS_IN_FLIGHT * wf.warp_size):
-        spots = [spot(min(first + k * wf.warp_size, moved - 1)) for k in range(LOADS_IN_FLIGHT)]
-        values = [sieve.data[image, start + int(sources[k]), column] for k, column in spots]
-        for step, (k, column) in enumerate(spots):
-            if first + step * wf.warp_size < moved:
-                out.rows[image, before + k, column] = values[step]
-    for number in range(moved + wf.lane_idx, mine * width, wf.warp_size):
-        k, column = spot(number)
-        out.rows[image, padding + k, column] = -1
+    # Neighbouring lanes take neighbouring elements, and each step fills whole lines of the cache.
+    moved, home = wf.uint32(chosen) * width, (image * n + before) * int(width)
+    skew = wf.uint32(home % wf.warp_size if moved else 0)
+    for first in range(wf.lane_idx, wf.int32(moved + skew), LOADS_IN_FLIGHT * wf.warp_size):
+        numbers = [wf.uint32(first + k * wf.warp_size) - skew for k in range(LOADS_IN_FLIGHT)]
+        values = [element(min(number, moved - 1)) for number in numbers]
+        for k in wf.unroll(range(LOADS_IN_FLIGHT)):
+            if numbers[k] < moved:  # one before the start has wrapped
+                out.elements[home + int(numbers[k])] = values[k]
+    pad(
+        out.elements, (image * n + padding + int(chosen)) * int(width), wf.int32((mine - chosen) * int(width))
+    )
     if tile == tiles - 1 and wf.thread_idx.x == 0:
         out.count[image] = int(earlier_tiles) + int(warps.total)
+
+
+def pad(x: wf.Array, start: Any, count: Any) -> None:
+    """By a warp, in vectors."""
+    lanes = 16 // x.dtype.itemsize
+    skew = wf.int32(start % lanes)
+    for k in range(wf.lane_idx, (skew + count + lanes - 1) // lanes, wf.warp_size):
+        place, first = (start // lanes + k) * lanes, k * lanes - skew
+        if 0 <= first <= count - lanes:
+            wf.store(x, place, wf.vector(*[x.dtype(-1)] * lanes))
+        else:
+            for i in range(max(-first, 0), min(count - first, lanes)):
+                x[place + i] = -1
 
 
 @wf.kernel
 def sift_serially(sieve: Any, out: Any) -> None:
     images, n, width = sieve.data.shape
+    rows = out.elements.reshape(images, n, width)
     for image in wf.grid(images):
         chosen = 0
         for i in range(n):  # a branch here would be mispredicted half the time
             for column in range(width):
-                out.rows[image, chosen, column] = sieve.data[image, i, column]
+                rows[image, chosen, column] = sieve.data[image, i, column]
             out.indices[image, chosen] = i
             chosen += sieve.passes(image, i)
         out.count[image] = chosen
         for i in range(chosen, n):
             for column in range(width):
-                out.rows[image, i, column] = -1
+                rows[image, i, column] = -1
             out.indices[image, i] = -1
