@@ -54,7 +54,7 @@ def register(
         """Within an op, nothing tells whether autograd is recording."""
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors = {key: x for key, x in given.items() if isinstance(x, torch.Tensor)}
-        tracked = [key for key, x in tensors.items() if is_tracked(x)]
+        tracked = [key for key, x in tensors.items() if is_tracked(x, torch)]
         if tracked and any(x.is_floating_point() for key, x in tensors.items() if key in written):
             raise lost_gradient(tracked[0], own_name)
         op(*args, **kwargs)

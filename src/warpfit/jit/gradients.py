@@ -17,14 +17,13 @@ def check_tensors(function: str, names: Sequence[str], args: Sequence[Any], vari
         raise ArgumentError(
             f"{negated[0]} is negated lazily, which memory does not show; pass .resolve_neg()"
         )
-    tracked = [name for name, x in tensors.items() if is_tracked(x)]
+    tracked = [name for name, x in tensors.items() if is_tracked(x, sys.modules["torch"])]
     written = (args[k] for k in variants.written if library_of(type(args[k])))
     if tracked and (variants.returns_floats or any(dtype_of("an argument", x).is_float for x in written)):
         raise lost_gradient(tracked[0], function)
 
 
-def is_tracked(tensor: Any) -> bool:
-    torch = sys.modules["torch"]
+def is_tracked(tensor: Any, torch: Any) -> bool:
     has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     return has_tangent or bool(tensor.requires_grad and torch.is_grad_enabled())
 

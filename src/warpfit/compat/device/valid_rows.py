@@ -11,7 +11,7 @@ from warpfit.ops.warp import lanes_below
 from warpfit.vision.device.boxes import arithmetic_type
 
 TILE = Tile(512, 4)
-LOADS_IN_FLIGHT = 6  # with more, a thread needs over 32 registers
+LOADS_IN_FLIGHT = 7
 MOST_COLUMNS = 1 << 20  # so that 32 bits can number a warp's elements
 
 
