@@ -251,3 +251,19 @@ def test_a_lazily_negated_view_is_refused():
     assert wf.argmax(x.imag) == 1
     with pytest.raises(ValueError, match="resolve_neg"):
         wf.argmax(x.conj().imag)
+
+
+@pytest.mark.parametrize("score_type", [torch.float32, torch.float16])
+def test_a_heads_results_are_ordinary_tensors(device, score_type):
+    boxes, scores, _ = inputs(device)
+    arrays = boxes.view(2, -1, 4), scores.view(2, -1, 1).to(score_type)
+    for rows in (0, 7):
+        limits = {"score_threshold": 0.5, "iou_threshold": 0.5, "max_detections": rows}
+        found, expected = (
+            wf.multiclass_nms(*x, **limits) for x in (arrays, [x.cpu().numpy() for x in arrays])
+        )
+        assert [x.tolist() for x in found] == [x.tolist() for x in expected]
+    gain = torch.ones((), device=device, requires_grad=True)
+    found.scores.mul_(gain).float().sum().backward()
+    assert gain.grad.item() == pytest.approx(expected.scores.sum(dtype=float), rel=1e-3)
+    assert found.boxes.tolist() == expected.boxes.tolist()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, lru_cache
@@ -209,20 +208,20 @@ def shortened(fresh: Any, count: int) -> Any:
     return fresh.resize_(count) if _libraries.get(type(fresh)) == "torch" else fresh[:count]
 
 
-def carved(fresh: Any, *shapes: tuple[int, ...]) -> list[Any]:
-    """Dense views of these shapes, one after another in a 1-D array that `empty_like` gave."""
-    if library_of(type(fresh)) == "torch":
-        return [fresh.as_strided(shape, strides, start) for shape, strides, start, _ in _layout(shapes)]
-    return [fresh[start:stop].reshape(shape) for shape, _, start, stop in _layout(shapes)]
+@lru_cache
+def carving_tools(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`split(fresh, lengths)` and `shaped(part, *shape)`, for a 1-D array that `empty_like` gave.
 
+    PyTorch's are quicker than its views, and safe because nothing else refers to the whole.
+    """
+    methods: Any = kind
+    if library_of(kind) == "torch":
+        return methods.unsafe_split_with_sizes, methods.resize_
 
-@lru_cache(maxsize=64)
-def _layout(shapes: tuple[tuple[int, ...], ...]) -> list[tuple[Any, ...]]:
-    spans = pairwise(accumulate(map(math.prod, shapes), initial=0))
-    return [
-        (shape, [math.prod(shape[k + 1 :]) for k in range(len(shape))], *span)
-        for shape, span in zip(shapes, spans, strict=True)
-    ]
+    def split(fresh: Any, lengths: Sequence[int]) -> list[Any]:
+        return [fresh[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
+
+    return split, methods.reshape
 
 
 def move_last(array: Any, axis: int) -> Any:

@@ -62,7 +62,7 @@ def _float(name: str, value: Any) -> float:
 
 
 def number(name: str, value: Any) -> float:
-    if math.isnan(result := _float(name, value)):
+    if math.isnan(result := value if type(value) is float else _float(name, value)):
         raise ArgumentError(f"{name} is nan; pass a number, such as 0.5")
     return result
 
@@ -74,6 +74,6 @@ def fraction(name: str, value: Any, what: str = "an IoU") -> float:
 
 
 def limit(name: str, value: Any) -> int:
-    if (result := integer(name, value)) < 0:
+    if (result := value if type(value) is int else integer(name, value)) < 0:
         raise ArgumentError(f"{name} is {value}; pass a count, from 0 up")
     return result

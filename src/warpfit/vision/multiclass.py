@@ -5,7 +5,7 @@ from typing import Any
 
 import warpfit as wf
 from warpfit.errors import ArgumentError
-from warpfit.jit.arrays import carved, empty_like
+from warpfit.jit.arrays import carving_tools, empty_like
 from warpfit.ops.arguments import integer, output, several_outputs
 from warpfit.vision.arguments import float_type, fraction, limit, number
 from warpfit.vision.device.batch import detect_into, detect_packed
@@ -61,17 +61,19 @@ def multiclass_nms(
         detect_into(boxes, scores, *options, *result, bool(multi_label))
         return result
 
-    # An allocation takes as long as a launch, while views can be made once the GPU is at work.
+    # An allocation takes as long as a launch, while parts can be cut once the GPU is at work.
     cells, alike = images * rows, box_type is score_type
     integers = empty_like(boxes, 2 * cells + images, wf.int64)
     reals = empty_like(boxes, (5 if alike else 4) * cells, box_type)
     apart = None if alike else empty_like(boxes, table, score_type)
     detect_packed(boxes, scores, *options, rows, integers, reals, apart, bool(multi_label))
-    labels, indices, count = carved(integers, table, table, (images,))
-    corners, confidences = (
-        carved(reals, (*table, 4), table) if alike else (*carved(reals, (*table, 4)), apart)
-    )
-    return Detections(count, corners, confidences, labels, indices)
+    split, shaped = carving_tools(integers.__class__)
+    labels, indices, count = split(integers, (cells, cells, images))
+    if alike:
+        reals, apart = split(reals, (4 * cells, cells))
+        apart = shaped(apart, images, rows)
+    corners = shaped(reals, images, rows, 4)
+    return Detections(count, corners, apart, shaped(labels, images, rows), shaped(indices, images, rows))
 
 
 _OUT_NAMES = [f"out.{field}" for field in Detections._fields]
