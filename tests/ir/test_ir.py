@@ -1,4 +1,5 @@
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
+from typing import get_args, get_type_hints
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from warpfit.backends import cc, ffi
 from warpfit.backends.cpu import CpuBackend
 from warpfit.backends.interface import Entry
 from warpfit.emit.host import print_host
-from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir import arithmetic as a, nodes as n, types as t, visit
 from warpfit.ir.builder import Builder
 from warpfit.ir.printer import show
 from warpfit.ir.verify import MalformedIR, verify
@@ -84,3 +85,14 @@ def test_a_rewrite_keeps_what_it_does_not_change():
     changed = rewrite(kernel, lambda assign: replace(assign, value=a.expr(0)), n.Assign)
     assert changed.body[0].body[0].otherwise is kernel.body[0].body[0].otherwise
     assert rewrite(kernel, lambda node: node, n.Assign) is kernel
+
+
+def test_every_field_that_holds_nodes_is_walked():
+    def holds_nodes(hint):
+        return any(map(holds_nodes, get_args(hint))) or (isinstance(hint, type) and issubclass(hint, n.Node))
+
+    kinds = [x for x in vars(n).values() if is_dataclass(x) and issubclass(x, n.Node)]
+    for kind in kinds:
+        expected = {name for name, hint in get_type_hints(kind).items() if holds_nodes(hint)} - {"unaliased"}
+        assert set(visit._child_fields(kind)) == expected, kind
+    assert len(kinds) > 20

@@ -109,6 +109,7 @@ def _run(command: list[str], source: str) -> str:
     if done.returncode:
         raise TargetError(
             f"the C compiler {command[0]} failed; warpfit needs GCC 9 or Clang 9, or later, with the C "
-            f"library's headers (name another in the variable CC). It said:\n{done.stderr.strip()[:2000]}"
+            f"library's headers (name another in the variable CC). If it is one, this is warpfit's bug. "
+            f"It said:\n{done.stderr.strip()[:2000]}"
         )
     return done.stdout

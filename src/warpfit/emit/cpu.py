@@ -14,8 +14,7 @@ from warpfit.emit.names import identifier, string_literal
 from warpfit.emit.statements import Name
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.types import DType
-from warpfit.ir.visit import contains, find
-from warpfit.passes.waits import is_resumable
+from warpfit.ir.visit import contains, find, is_resumable
 
 _LAUNCH = "const wf_dim3 blockIdx = wf_here->idx, blockDim = wf_here->dim, gridDim = wf_here->grid;"
 _NEW_VALUES = {

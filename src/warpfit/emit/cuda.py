@@ -12,8 +12,7 @@ from warpfit.emit.narrow import ON_A_HALF, in_narrow_type, packed_function
 from warpfit.emit.zeros import extremes_at_risk
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
-from warpfit.ir.types import DType
-from warpfit.passes.vectors import vector_alignment
+from warpfit.ir.types import DType, vector_alignment
 
 _HALVES = {
     t.float16: ("__half", "half", "cuda_fp16.h"),

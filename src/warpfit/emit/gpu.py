@@ -10,9 +10,8 @@ from warpfit.emit.expressions import Code, Level, tag
 from warpfit.emit.kernels import KernelPrinter
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
-from warpfit.ir.types import DType
+from warpfit.ir.types import DType, vector_alignment
 from warpfit.ir.visit import contains, find, has_dynamic_shared
-from warpfit.passes.vectors import vector_alignment
 
 _LONGEST_UNROLL = 64
 

@@ -18,9 +18,8 @@ from warpfit.emit.zeros import extremes_at_risk
 from warpfit.errors import TargetError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
-from warpfit.ir.types import DType
+from warpfit.ir.types import DType, vector_alignment
 from warpfit.ir.visit import contains, has_dynamic_shared, walk, written_buffers
-from warpfit.passes.vectors import vector_alignment
 from warpfit.plan import Chip
 from warpfit.plan.opencl import Abilities
 

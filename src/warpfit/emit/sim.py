@@ -11,9 +11,8 @@ from warpfit.emit.host import HostPrinter
 from warpfit.emit.names import string_literal
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
-from warpfit.ir.types import DType
+from warpfit.ir.types import DType, vector_alignment
 from warpfit.ir.visit import bodies, map_children
-from warpfit.passes.vectors import vector_alignment
 
 _ATOMIC_ACTIONS = {"load": "ATOMIC_LOAD", "store": "ATOMIC_STORE", "cas": "ATOMIC_CAS"}
 Path = tuple[tuple[n.Node, int], ...]  # the statements around one, each with which of its bodies

@@ -108,6 +108,10 @@ def sized_type(t: DType) -> DType:
 
 
 @cache
+def vector_alignment(type: DType) -> int:
+    return min(type.itemsize, 16)
+
+
 def promote(a: DType, b: DType) -> DType:
     """NumPy 2's promotion, except that an integer never makes a float wider."""
     if a is b:

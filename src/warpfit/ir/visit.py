@@ -136,6 +136,12 @@ def is_stable(expr: n.Node) -> bool:
     return not any(type(node) is n.Load or (type(node) is n.Var and node.mutable) for node in walk(expr))
 
 
+def is_resumable(kernel: n.Kernel) -> bool:
+    """Whether its threads depend on each other, so that a CPU cannot run them one after another."""
+    shares_memory = any(allocation.buffer.space == "shared" for allocation in find(kernel, n.Allocate))
+    return shares_memory or contains(kernel, n.Barrier, n.WarpOp, n.Pause)
+
+
 def has_dynamic_shared(kernel: n.Kernel) -> bool:
     return any(array.offset for array in find(kernel, n.Allocate))
 

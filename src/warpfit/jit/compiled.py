@@ -13,11 +13,11 @@ from warpfit.errors import ArgumentError
 from warpfit.export.interface import Shapes
 from warpfit.ir.nodes import Kernel
 from warpfit.ir.printer import show
+from warpfit.ir.visit import is_resumable
 from warpfit.jit.build import Build
 from warpfit.jit.exporting import export
 from warpfit.language.definitions import Definition
 from warpfit.passes.shared_memory import dynamic_shared_bytes
-from warpfit.passes.waits import is_resumable
 from warpfit.plan import Chip, LaunchConfig, Resources, kernel_occupancy
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.builder import Builder, launch_index
-from warpfit.ir.visit import contains, map_kernels, rewrite
-from warpfit.passes.waits import is_resumable
+from warpfit.ir.visit import contains, is_resumable, map_kernels, rewrite
 from warpfit.plan import Chip
 
 

@@ -6,14 +6,10 @@ from dataclasses import replace
 
 from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.builder import Builder
-from warpfit.ir.types import DType
+from warpfit.ir.types import DType, vector_alignment
 from warpfit.ir.visit import map_kernels, rewrite
 from warpfit.passes.ranges import Facts
 from warpfit.plan import Chip
-
-
-def vector_alignment(type: DType) -> int:
-    return min(type.itemsize, 16)
 
 
 def split_vector_accesses(module: n.Module, chip: Chip) -> n.Module:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from warpfit.ir import nodes as n
-from warpfit.ir.visit import contains, find, map_all, map_children, map_kernels, rewrite
+from warpfit.ir.visit import find, map_all, map_children, map_kernels, rewrite
 from warpfit.plan import Chip
 
 
@@ -28,9 +28,3 @@ def _mark(loop: n.While) -> n.While:
         return (pause, node) if isinstance(node, n.Continue) else node
 
     return replace(loop, body=(*map_all(loop.body, before_continue), pause))
-
-
-def is_resumable(kernel: n.Kernel) -> bool:
-    """Whether its threads depend on each other, so that a CPU cannot run them one after another."""
-    shares_memory = any(allocation.buffer.space == "shared" for allocation in find(kernel, n.Allocate))
-    return shares_memory or contains(kernel, n.Barrier, n.WarpOp, n.Pause)
