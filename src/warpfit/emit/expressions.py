@@ -74,7 +74,7 @@ class ExpressionPrinter(ABC):
             lines = body().strip()
             if "\n" not in lines and len(head + lines) <= WIDTH:
                 return f"{head} {{ {lines} }}"
-            lines = lines if "\n" in lines else _folded(lines)
+            lines = lines if "\n" in lines else folded(lines)
             return f"{head} {{\n{indent(lines, '  ')}\n}}"
 
         return self.define(name, definition)
@@ -359,7 +359,7 @@ class ExpressionPrinter(ABC):
         return value, apply_helper("wf_looks_whole", t.bool_, helpers.LOOKS_WHOLE, value)
 
 
-def _folded(statement: str) -> str:
+def folded(statement: str) -> str:
     """Broken after commas. A string might hold one, so a line with any is left alone."""
     if '"' in statement:
         return statement

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from textwrap import wrap
 
+from warpfit.emit.expressions import folded
 from warpfit.emit.host import HostPrinter, value_field
 from warpfit.emit.names import comment
-from warpfit.export.interface import DenseArray, Interface, product
+from warpfit.export.interface import OWN_PARAMETERS, DenseArray, Interface, product
 from warpfit.ir import types as t
 
 _HEADER = """{banner}
@@ -44,18 +44,16 @@ extern "C" {{
 }}
 #endif
 """
-_TAIL = ("void *workspace", "size_t workspace_bytes", "void *stream")
 
 
 def header(name: str, interface: Interface, banner: str, docstring: str, on_gpu: bool) -> str:
     def declaration(head: str, params: list[str]) -> str:
-        unbroken = ", ".join(x.replace(" ", "\0") for x in params) or "void"
-        return "\n".join(wrap(f"{head}({unbroken})", 110, subsequent_indent="    ")).replace("\0", " ")
+        return folded(f"{head}({', '.join(params) or 'void'})")
 
     return _HEADER.format(
         banner=banner,
         manual=comment("\n".join([docstring, "", *_manual(interface, on_gpu)]).strip()),
-        function=declaration(f"int {name}", [*map(str, interface.parameters), *_TAIL]),
+        function=declaration(f"int {name}", [*map(str, interface.parameters), *OWN_PARAMETERS.values()]),
         on_device=", on the current device" * on_gpu,
         query=declaration(f"size_t {name}_workspace_bytes", [*map(str, interface.numbers)]),
     )
@@ -95,7 +93,7 @@ def print_entries(out: HostPrinter, name: str, interface: Interface, linkage: st
         out.line("wf_begin(&wf_this, NULL);")
         out.line(f"return {measured} ? 0 : wf_workspace_bytes(&wf_this);")
 
-    with out.function(f"{linkage}int {name}", [*map(str, interface.parameters), *_TAIL]):
+    with out.function(f"{linkage}int {name}", [*map(str, interface.parameters), *OWN_PARAMETERS.values()]):
         out.line("wf_call wf_this;")
         out.line("wf_begin(&wf_this, stream);")
         out.line(f"WF_TRY({measured});")

@@ -15,7 +15,11 @@ from warpfit.ir.types import DType
 from warpfit.language.launches import axis_names
 
 Shapes = Mapping[str, Sequence[int | str | None]]
-OWN_NAMES = ("workspace", "workspace_bytes", "stream")
+OWN_PARAMETERS = {
+    "workspace": "void *workspace",
+    "workspace_bytes": "size_t workspace_bytes",
+    "stream": "void *stream",
+}
 
 
 class Parameter(NamedTuple):
@@ -53,7 +57,7 @@ class Interface:
         }
         _check_shapes(shapes, arrays)
         self._names = Namespace()
-        for name in OWN_NAMES:
+        for name in OWN_PARAMETERS:
             self._names.add(name)
         spelled = {name: self._names.add(name) for name in names}
         self._extents: dict[str, str] = {}

@@ -22,7 +22,7 @@ from warpfit.language.context import Intrinsic, bound, tracing
 from warpfit.ops.arguments import axes_of, sum_type
 from warpfit.ops.device.monoids import MAX, MIN, SUM, Monoid, accumulator
 
-_SUPPORTED = "operators, wf's maths, sum, max, min, mean and wf.compute can be"
+_SUPPORTED = "operators, wf's maths, sum, max, min, mean and wf.compute can be fused"
 _ARITHMETIC = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv",
     "remainder": "mod", "power": "pow", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",

@@ -107,11 +107,11 @@ def sized_type(t: DType) -> DType:
     return int64 if t is weak_int else float32 if t is weak_float else t
 
 
-@cache
 def vector_alignment(type: DType) -> int:
     return min(type.itemsize, 16)
 
 
+@cache
 def promote(a: DType, b: DType) -> DType:
     """NumPy 2's promotion, except that an integer never makes a float wider."""
     if a is b:
