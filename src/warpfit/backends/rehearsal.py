@@ -5,12 +5,20 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int, c_longlong, c_void_p
+from typing import Any
 
+from warpfit.backends.interface import LoadedKernel
 from warpfit.plan import Dim3
 
 
 class _Dim3(ctypes.Structure):
     _fields_ = tuple((axis, c_int) for axis in "xyz")
+
+
+# Of a wf_checker, which starts with a wf_device. Host code that was compiled for the checker calls both.
+_SLOTS, _LAUNCH_SLOT, _RESIDENT_SLOT = 15, 2, 3
+_Launch = CFUNCTYPE(c_int, c_void_p, c_void_p, _Dim3, _Dim3, c_longlong, c_void_p)
+_Resident = CFUNCTYPE(c_int, c_void_p, c_void_p, c_longlong)
 
 
 class Rehearsal:
@@ -24,15 +32,15 @@ class Rehearsal:
             self.launch = (grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared
             return 0
 
-        succeed = CFUNCTYPE(c_int)(lambda: 0)
-        self._functions = (
-            succeed,  # enter
-            succeed,  # leave
-            CFUNCTYPE(c_int, c_void_p, c_void_p, _Dim3, _Dim3, c_longlong, c_void_p)(launch),
-            CFUNCTYPE(c_int, c_void_p, c_void_p, c_longlong)(lambda call, kernel, shared: resident(shared)),
-            succeed,  # allocate
-            succeed,  # release
-            succeed,  # clear
-        )
-        self._table = (c_void_p * 10)(*(ctypes.cast(function, c_void_p) for function in self._functions))
+        succeed = CFUNCTYPE(c_longlong)(lambda: 0)  # as a status, or as a null pointer
+        self._functions: list[Any] = [succeed] * _SLOTS
+        self._functions[_LAUNCH_SLOT] = _Launch(launch)
+        self._functions[_RESIDENT_SLOT] = _Resident(lambda call, kernel, shared: resident(shared))
+        self._table = (c_void_p * _SLOTS)(*(ctypes.cast(function, c_void_p) for function in self._functions))
         self.device = ctypes.addressof(self._table)
+
+
+def resident_on_host(device: int, kernel: LoadedKernel) -> int:
+    """The blocks that the CPU or the checker would run at once, in its own words."""
+    answer = _Resident(ctypes.cast(device, ctypes.POINTER(c_void_p))[_RESIDENT_SLOT])
+    return int(answer(None, ctypes.addressof(kernel), 0))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from warpfit.backends.interface import LoadedKernel
-from warpfit.backends.rehearsal import Rehearsal
+from warpfit.backends.interface import Entry, LoadedKernel
+from warpfit.backends.rehearsal import Rehearsal, resident_on_host
 from warpfit.errors import ArgumentError
 from warpfit.export.interface import Shapes
 from warpfit.ir.nodes import Kernel
@@ -113,7 +113,8 @@ class CompiledKernel(Compiled):
 
         def resident(shared_bytes: int) -> int:
             if build.backend.hardware is None:
-                return os.cpu_count() or 1
+                (loaded,) = build.backend.load(build.binary, [Entry.of(kernel)])
+                return resident_on_host(build.backend.device(), loaded)
             # A chip whose name does not tell its SMs is taken to have one, which is always safe.
             per_sm = kernel_occupancy(self.chip, static, kernel.threads, shared_bytes).blocks_per_sm
             return per_sm * (self.chip.sm_count or 1)
