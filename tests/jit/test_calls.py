@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import warpfit as wf
+from warpfit.backends import nvrtc
 from warpfit.plan import gpu_count
 
 
@@ -33,6 +34,24 @@ def test_emitted_cuda_reads_as_if_written_by_hand():
     )
     assert built.resources.registers > 0
     assert (built.launch.grid, built.launch.block) == ((1, 1, 1), (256, 1, 1))
+
+
+@pytest.mark.parametrize("name", ["cpu", "sim"])
+def test_the_grid_shown_for_the_host_is_the_one_that_runs(name):
+    @wf.kernel
+    def count_blocks(out):
+        for i in wf.grid(len(out)):
+            out[i] = wf.grid_dim.x
+
+    out = np.zeros(1 << 17, np.int32)
+    with wf.target(name):
+        count_blocks(out)
+        assert count_blocks.compile(out).launch.grid == (out[0], 1, 1)
+
+
+def test_a_compilers_refusal_of_emitted_source_says_what_to_do():
+    with pytest.raises(wf.TargetError, match=r"(?s)for sm_90\. This is a bug.*report the kernel.*nonsense"):
+        nvrtc.compile_cubin("nonsense", "sm_90")
 
 
 def test_launch_bounds_come_from_the_launch():

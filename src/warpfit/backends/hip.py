@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 from warpfit.backends.cache import cached
-from warpfit.backends.interface import Binary, Entry, LoadedKernel, reported_resources
+from warpfit.backends.interface import Binary, Entry, LoadedKernel, compiler_failure, reported_resources
 from warpfit.emit.hip import HipPrinter
 from warpfit.errors import TargetError
 from warpfit.plan import Chip
@@ -112,7 +112,5 @@ def _with_clang(source: str, chip: Chip) -> bytes:
 
 def _unless(failed: int, log: bytes, chip: Chip) -> bytes:
     if failed:
-        raise TargetError(
-            f"{compiler()} could not compile for {chip}:\n{log.decode(errors='replace').strip()[:4000]}"
-        )
+        raise compiler_failure(f"{compiler()} could not compile for {chip}", log.decode(errors="replace"))
     return log

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from warpfit.emit.kernels import KernelPrinter
 from warpfit.emit.names import kernel_symbols
+from warpfit.errors import TargetError
 from warpfit.ir import nodes as n
 from warpfit.ir.visit import contains, has_dynamic_shared
 from warpfit.plan import Chip, KernelReport, Resources
@@ -83,3 +84,11 @@ class Backend(Protocol):
 
     def device(self) -> int:
         """The address of a wf_device."""
+
+
+def compiler_failure(what_failed: str, log: str) -> TargetError:
+    """For source that warpfit emitted."""
+    return TargetError(
+        f"{what_failed}. This is a bug in warpfit or in that compiler: try a newer one, and report the "
+        f"kernel with what it said:\n{log.strip()[:4000]}"
+    )

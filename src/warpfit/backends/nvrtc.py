@@ -8,8 +8,10 @@ from functools import cache
 from typing import Any
 
 from warpfit.backends.cache import cached
+from warpfit.backends.interface import compiler_failure
 from warpfit.errors import TargetError
 
+_EMITTED = "<warpfit>"  # the name of source that is not a user's file
 _INSTALL = "pip install 'warpfit[cu12]' (or cu13, to match a CUDA 13 PyTorch)"
 
 
@@ -19,7 +21,7 @@ class Cubin:
     log: str  # with the report of `ptxas -v`
 
 
-def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str = "kernel.cu") -> Cubin:
+def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str = _EMITTED) -> Cubin:
     nvrtc = _nvrtc()
     if arch.rstrip("af") not in supported_architectures():
         major, minor = version()
@@ -37,6 +39,8 @@ def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status and name == _EMITTED:
+            raise compiler_failure(f"NVRTC could not compile for {arch}", log)
         if status:
             raise TargetError(f"NVRTC could not compile {name} for {arch}:\n{log.strip()[:4000]}")
         return Cubin(_fetch(program, "CUBIN"), log)

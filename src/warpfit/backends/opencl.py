@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from warpfit.backends import cc
-from warpfit.backends.interface import Binary, Entry, LoadedKernel, symbols_of
+from warpfit.backends.interface import Binary, Entry, LoadedKernel, compiler_failure, symbols_of
 from warpfit.emit.opencl import OpenCLPrinter
 from warpfit.emit.pocl import PoclPrinter
 from warpfit.errors import TargetError
@@ -83,9 +83,7 @@ class OpenCLBackend:
                         options, [self.cl_device]
                     )
             except cl.Error as error:
-                raise TargetError(
-                    f"the OpenCL compiler of {self.hardware} failed:\n{str(error)[:4000]}"
-                ) from None
+                raise compiler_failure(f"the OpenCL compiler of {self.hardware} failed", str(error)) from None
         return self._programs[image]
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:
