@@ -121,19 +121,15 @@ class CpuPrinter(CPrinter, KernelPrinter):
                 self.line(f"{string_literal(str(place.at))},")
 
     def place_arrays(self) -> None:
-        static = 0
         for array in find(self.kernel, n.Allocate):
             buffer = array.buffer
             if buffer.space == "local":
                 field = self.field(buffer)
                 self.fields[field] = self.array_declaration(array, field)
                 continue
-            offset = (
-                f"{self.kernel.static_shared_bytes} + {self.text(array.offset)}" if array.offset else static
-            )
-            self.line(f"{self.declarator(buffer)}{self.name(buffer)} = (void *)(wf_here->shared + {offset});")
-            if not array.offset:
-                static += -(-_length(array) * buffer.dtype.itemsize // 16) * 16
+            dynamic = array.offset and f"{self.kernel.static_shared_bytes} + {self.text(array.offset)}"
+            start = f"wf_here->shared + {dynamic or array.static_offset}"
+            self.line(f"{self.declarator(buffer)}{self.name(buffer)} = (void *)({start});")
 
     def array_declaration(self, array: n.Allocate, name: str) -> str:
         return f"_Alignas(16) {self.type(array.buffer.dtype)} {name}[{max(_length(array), 1)}];"

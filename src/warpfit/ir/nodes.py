@@ -224,6 +224,7 @@ class Allocate(Stmt):
     size: Expr
     zeroed: bool = False
     offset: Expr | None = None  # in bytes, for an array that is part of dynamic shared memory
+    static_offset: int = 0  # likewise in static shared memory, which GPU compilers lay out for themselves
     reply: bool = False  # kernels only store to it, and the host waits to read it
 
 

@@ -18,7 +18,7 @@ def lay_out_shared_memory(module: n.Module, chip: Chip) -> n.Module:
 
     def lay_out(kernel: n.Kernel) -> n.Kernel:
         static, dynamic = 0, a.expr(0)
-        offsets: dict[n.Buffer, n.Expr] = {}
+        placed: dict[n.Buffer, n.Allocate] = {}
         for array in (x for x in find(kernel, n.Allocate) if x.buffer.space == "shared"):
             count = in_parameters(array.size, array, kernel)
             if count is None:
@@ -28,12 +28,12 @@ def lay_out_shared_memory(module: n.Module, chip: Chip) -> n.Module:
                 )
             size = a.mul(a.ceil_div(a.mul(count, array.buffer.dtype.itemsize), _ALIGNMENT), _ALIGNMENT)
             if isinstance(size, n.Const) and static + size.value <= chip.shared_per_block:
-                static += int(size.value)
+                placed[array.buffer], static = replace(array, static_offset=static), static + int(size.value)
             else:
-                offsets[array.buffer], dynamic = dynamic, a.add(dynamic, size)
+                placed[array.buffer], dynamic = replace(array, offset=dynamic), a.add(dynamic, size)
         dynamic_bytes[kernel.name] = dynamic
-        placed = rewrite(kernel, lambda x: replace(x, offset=offsets.get(x.buffer)), n.Allocate)
-        return replace(placed, static_shared_bytes=static)
+        kernel = rewrite(kernel, lambda x: placed.get(x.buffer, x), n.Allocate)
+        return replace(kernel, static_shared_bytes=static)
 
     return map_launches(
         map_kernels(module, lay_out),
