@@ -15,7 +15,12 @@ slow = pytest.mark.slow
 
 @pytest.fixture
 def built(export, device):
-    return lambda name, *options: Exported(export(name, device, *options)[0])
+    def build(name, *options):
+        header, source = export(name, device, *options)
+        assert ".run_thread =" not in source.read_text(), "its threads' frames would come from the heap"
+        return Exported(header)
+
+    return build
 
 
 def values(*shape):
