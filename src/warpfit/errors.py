@@ -1,5 +1,8 @@
 """Everything warpfit raises. Each message names the cause and the remedy."""
 
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+
 
 class Error(Exception):
     """The base of every warpfit error."""
@@ -35,3 +38,9 @@ class OutOfMemoryError(Error, MemoryError):
 
 class FitWarning(UserWarning):
     """A kernel fits the block its author chose only by spilling registers."""
+
+
+def did_you_mean(word: str, known: Iterable[str], shown: Callable[[str], str] = str) -> str:
+    """A sentence, or nothing if no known word is close."""
+    close = dict.fromkeys(repr(shown(x)) for x in get_close_matches(word, known))
+    return f"Did you mean {' or '.join(close)}?" if close else ""

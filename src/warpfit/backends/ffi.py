@@ -16,7 +16,7 @@ from warpfit.backends.interface import LoadedKernel
 from warpfit.ir import types as t
 
 MAX_ARGUMENTS = 64
-NARROW = 1_000_000_000
+NARROW, WIDE = 1_000_000_000, 1 << 56  # the greatest extent, in each kind of variant
 CPU, CUDA, OPENCL = 1, 2, 4  # DLPack's device types
 
 Reply = bytes | int | None  # anything but bytes is the result itself

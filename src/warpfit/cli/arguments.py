@@ -1,7 +1,6 @@
 """What a warpfit kernel is compiled for: the --arg option, then defaults, then guesses from annotations."""
 
 import ast
-import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from warpfit.cli.modules import Function
-from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
+from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError, did_you_mean
 from warpfit.export.interface import Shapes
 from warpfit.ir.types import BY_NAME, DType
 from warpfit.jit.compiled import Compiled
@@ -140,12 +139,7 @@ class Arguments:
             spellings = {f"{name}.{x}" if rule.function else x for name, x in known}
             spelled = f"{rule.function}.{rule.parameter}" if rule.function else rule.parameter
             if spelled not in spellings:
-                close = " or ".join(map(repr, difflib.get_close_matches(spelled, spellings)))
-                hint = (
-                    f"Did you mean {close}?"
-                    if close
-                    else "--arg is for the kernels and programs of .py files."
-                )
+                hint = did_you_mean(spelled, spellings) or "--arg is for kernels and programs in .py files."
                 raise ArgumentError(f"--arg: no parameter is named {spelled!r}. {hint}")
 
 

@@ -1,6 +1,5 @@
 """Importing a Python file for the kernels and programs in it."""
 
-import difflib
 import re
 import sys
 import traceback
@@ -11,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from warpfit.errors import ArgumentError
+from warpfit.errors import ArgumentError, did_you_mean
 from warpfit.jit.functions import Kernel, Program
 
 Function = Kernel[...] | Program[..., Any]
@@ -31,8 +30,7 @@ def read_functions(file: Path, only: str | None) -> dict[str, Function]:
         first_names = {function: name for name, function in reversed(found.items())}
         return {name: function for name, function in found.items() if first_names[function] == name}
     if only not in found:
-        close = " or ".join(map(repr, difflib.get_close_matches(only, found)))
-        hint = f"Did you mean {close}?" if close else f"It has {', '.join(found)}."
+        hint = did_you_mean(only, found) or f"It has {', '.join(found)}."
         raise ArgumentError(f"{file} has no kernel or program named {only!r}. {hint}")
     return {only: found[only]}
 

@@ -14,7 +14,7 @@ from warpfit.cli.coco import CocoFile
 from warpfit.cli.detections import DetectionFile, Image, Indices
 from warpfit.cli.npz import NpzFile
 from warpfit.errors import ArgumentError
-from warpfit.plan import gpu_count
+from warpfit.jit.targets import fastest_here
 
 _FORMATS: dict[str, type[DetectionFile]] = {".npz": NpzFile, ".json": CocoFile}
 _PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
@@ -45,7 +45,7 @@ def nms(file: Path, iou: float | None, target: str | None, output: Path | None, 
     which is suppressed per image and category.
     """
     _check_request(file, iou, output, plot)
-    target = target or ("cuda" if gpu_count() else "cpu")
+    target = target or fastest_here()
     with wf.target(target):
         detections = _FORMATS[file.suffix.lower()](file)
         iou, iou_origin = _choose_threshold(iou, detections)

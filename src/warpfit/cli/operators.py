@@ -9,7 +9,7 @@ import numpy as np
 import warpfit as wf
 from warpfit.compat import onnx, tvm, ultralytics
 from warpfit.jit.compiled import Compiled
-from warpfit.jit.dispatch import first_call
+from warpfit.jit.interception import first_call
 from warpfit.plan import Chip
 
 _FLOATS = ("float16", "float32", "float64")

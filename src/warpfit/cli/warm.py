@@ -11,8 +11,7 @@ from warpfit.backends import cache, cpu, cuda
 from warpfit.cli.operators import OPERATORS, Example
 from warpfit.errors import ArgumentError
 from warpfit.jit import targets
-from warpfit.jit.dispatch import first_call
-from warpfit.plan import gpu_count
+from warpfit.jit.interception import first_call
 
 _NAMES = [name for name in OPERATORS if name not in ("reduce", "scan")]  # those compile the caller's own op
 
@@ -38,7 +37,7 @@ def warm(names: tuple[str, ...], target: str | None, dtypes: tuple[str, ...]) ->
 
     Each is compiled for dense arrays of every class of size. Run it as the user who will call them.
     """
-    target = target or ("cuda" if gpu_count() else "cpu")
+    target = target or targets.fastest_here()
     choice = targets.parse_target(target)
     if choice.backend not in ("cpu", "cuda"):
         raise ArgumentError(f"warpfit keeps no binaries for {target}; name cpu, cuda or an NVIDIA chip")

@@ -61,7 +61,7 @@ class Interface:
             self._names.add(name)
         spelled = {name: self._names.add(name) for name in names}
         self._extents: dict[str, str] = {}
-        self.limit = 1 << 56 if key.wide else ffi.NARROW  # of an integer, or of an array's elements
+        self.limit = ffi.WIDE if key.wide else ffi.NARROW  # of an integer, or of an array's elements
         self.results: list[Parameter] = []
         self.arguments: list[DenseArray | Parameter | None] = []
         for name, x in zip(names, key.arguments, strict=True):

@@ -72,11 +72,9 @@ def _detour(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     library = library_of(type(like))
     if library == "jax" and isinstance(like, _modules["jax"].Array):
         return _on_jax(function, given, like)
-    if (
-        like is first
-        and library not in (None, "jax")
-        and (library != "torch" or type(first) is _modules["torch"].Tensor)
-    ):
+    # An export may trace with a subclass of Tensor, and a JAX tracer gets its refusal each time.
+    is_subclass = library == "torch" and type(like) is not _modules["torch"].Tensor
+    if like is first and library not in (None, "jax") and not is_subclass:
         _eager_types.add(type(first))
     return function(**given)
 

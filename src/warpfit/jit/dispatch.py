@@ -11,11 +11,12 @@ from typing import Any
 
 from warpfit.backends import ffi
 from warpfit.backends.interface import Backend, LoadedKernel
-from warpfit.errors import ArgumentError, ArgumentTypeError
+from warpfit.errors import ArgumentTypeError
 from warpfit.jit import targets
 from warpfit.jit.binding import adapt
 from warpfit.jit.build import Build, build
 from warpfit.jit.gradients import check_tensors
+from warpfit.jit.interception import INTERCEPTING, Intercepted
 from warpfit.jit.shortcuts import Call, make_shortcut
 from warpfit.jit.threads import check_thread_limit, compiling
 from warpfit.jit.translations import Runnable, remembered
@@ -28,23 +29,6 @@ from warpfit.plan import Chip, Dim3
 Grid = tuple[int, ...]
 GRID_AXES = ("grid x", "grid y", "grid z")  # the spaces keep them apart from the author's parameters
 MAX_ROUTES = 256  # of one function; past that, the oldest is forgotten
-_INTERCEPTING = targets.Target("none")  # no shortcut was made for it, so every call takes the long way
-
-
-class _Intercepted(Exception):
-    pass
-
-
-def first_call(function: Callable[[], object]) -> tuple[Any, tuple[Any, ...]]:
-    """The first kernel or program that the function calls, and the arguments. The call is not made."""
-    token = targets.chosen.set(_INTERCEPTING)
-    try:
-        function()
-    except _Intercepted as call:
-        return call.args[0], call.args[1]
-    finally:
-        targets.chosen.reset(token)
-    raise ArgumentError("the function calls no kernel or program; give it arguments that are not empty")
 
 
 @dataclass
@@ -67,7 +51,10 @@ class _Route:
 
 
 class Dispatcher(Definition):
-    """What kernels and programs have in common when Python calls them."""
+    """What kernels and programs have in common when Python calls them.
+
+    Users hold these objects, so even the methods that other layers call begin with an underscore.
+    """
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -100,8 +87,8 @@ class Dispatcher(Definition):
     def _long_way(self, grid: Grid, block: Dim3 | None, args: tuple[Any, ...]) -> Any:
         if len(args) != len(self.expected):
             return self._call(grid, block, self._in_order(args, {}))
-        if targets.chosen.get() is _INTERCEPTING:
-            raise _Intercepted(self, args)
+        if targets.chosen.get() is INTERCEPTING:
+            raise Intercepted(self, args)
         passed = self._run_time(args, grid)
         route = self._route(grid, block, args, passed)
         while True:

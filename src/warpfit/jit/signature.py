@@ -41,7 +41,7 @@ class Signature:
         arguments = enumerate(self.values.values())
         return frozenset(k for k, value in arguments if isinstance(value, View) and value.buffer in buffers)
 
-    def integer(self, name: str, signed: bool, widest: int = 1 << 56, multiple: int = 1) -> n.Var:
+    def integer(self, name: str, signed: bool, widest: int = ffi.WIDE, multiple: int = 1) -> n.Var:
         var, limit = n.Var(t.weak_int, name), widest if self.wide else ffi.NARROW
         self.params.append(var)
         self.ranges[var] = n.Range(-limit - 1 if signed else 0, limit, multiple)

@@ -168,7 +168,11 @@ def _implied(arrays: ffi.Device | None, to_run: bool) -> Target:
         return _interned(_BY_DEVICE_TYPE[arrays.type], None)
     if not (plan.gpu_count() or to_run):
         raise TargetError("there is no GPU and no array to tell the target; name one, as in target='sm_87'")
-    return _interned("cuda" if plan.gpu_count() else "cpu", None)
+    return _interned(fastest_here(), None)
+
+
+def fastest_here() -> str:
+    return "cuda" if plan.gpu_count() else "cpu"
 
 
 def _require_able(hardware: Chip, promised: Chip) -> None:

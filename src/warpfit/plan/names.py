@@ -1,11 +1,10 @@
 """From the many ways people name a chip to the chip."""
 
-import difflib
 import re
 from dataclasses import replace
 from functools import cache
 
-from warpfit.errors import ArgumentError, ArgumentTypeError
+from warpfit.errors import ArgumentError, ArgumentTypeError, did_you_mean
 from warpfit.plan import opencl
 from warpfit.plan.chips import CPU, Chip, architectures, products
 from warpfit.plan.device import live_chip
@@ -52,10 +51,12 @@ def _look_up(name: str) -> Chip:
         return opencl.describe(opencl.find_device(device[1] or ""))[0]
     if found := _chips_by_key().get(_key(text)):
         return found
-    close = difflib.get_close_matches(_key(text), _chips_by_key())
-    suggestions = dict.fromkeys(repr(c.product or c.name) for c in map(_chips_by_key().__getitem__, close))
-    hint = f"Did you mean {' or '.join(suggestions)}? " if suggestions else ""
-    raise ArgumentError(f"unknown chip {name!r}. {hint}`warpfit chips` lists the known ones.")
+    hint = did_you_mean(_key(text), _chips_by_key(), _usual_name)
+    raise ArgumentError(f"unknown chip {name!r}. {hint and hint + ' '}`warpfit chips` lists the known ones.")
+
+
+def _usual_name(key: str) -> str:
+    return _chips_by_key()[key].product or _chips_by_key()[key].name
 
 
 def _key(name: str) -> str:

@@ -1,13 +1,12 @@
 """How the user says each kernel is launched: the --block and --shared options."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from warpfit.cli.checking.symbols import spellings
-from warpfit.errors import ArgumentError
+from warpfit.errors import ArgumentError, did_you_mean
 from warpfit.plan import Dim3
 
 _BLOCK = re.compile(r"[1-9]\d{0,8}(?:[x,][1-9]\d{0,8}){0,2}")
@@ -50,8 +49,7 @@ class Launches:
         for rule in self._blocks + self._shared:
             if rule.kernel and not any(map(rule.names, symbols)):
                 names = {min(spellings(symbol), key=len) for symbol in symbols}
-                close = " or ".join(map(repr, difflib.get_close_matches(rule.kernel, names)))
-                hint = f"Did you mean {close}?" if close else "Run without it to list the kernels."
+                hint = did_you_mean(rule.kernel, names) or "Run without it to list the kernels."
                 raise ArgumentError(f"no kernel is named {rule.kernel!r}. {hint}")
 
 
