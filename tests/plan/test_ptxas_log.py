@@ -81,10 +81,11 @@ def test_demangled_logs():
 def test_the_linker_has_the_last_word():
     linker = [
         "nvlink info    : Function properties for 'k': (target: sm_53)",
-        "nvlink info    : used 48 registers, 168 stack, 0 bytes smem, 0 bytes lmem (target: sm_53)",
+        "nvlink info    : used 48 registers, used 2 barriers, 168 stack, 4096 bytes smem (target: sm_53)",
     ]
     lines = report("k", "sm_53", Resources(24)) + report("k", "sm_62", Resources(24)) + linker
-    assert [resources.registers for resources in read("\n".join(lines)).values()] == [48, 24]
+    linked = Resources(48, shared_bytes=4096, stack_bytes=168, barriers=2)
+    assert list(read("\n".join(lines)).values()) == [linked, Resources(24)]
 
 
 def test_any_interleaving_is_exact_or_an_admitted_upper_bound():

@@ -118,6 +118,25 @@ def test_checking_a_build_log(tmp_path):
     assert "its own --chip alone" in check(log, "--chip", "MI250", "--chip", "T4").stderr
 
 
+def test_logs_as_builds_leave_them():
+    log = hip.remarks(holding(40) + holding(200), wf.chip("gfx90a"))
+    clean, lines = read_amd_remarks(log, "gfx90a"), [x for x in log.splitlines() if "remark: " in x]
+    first, second = lines[: len(lines) // 2], lines[len(lines) // 2 :]
+    assert [x.resources.registers for x in clean] == [40, 200]
+    for changed in (
+        [line for pair in zip(first, second, strict=True) for line in pair],
+        [line.replace("remark: ", "\x1b[0;1;34mremark: \x1b[0m") for line in lines],
+        [re.sub(r"(\S+ )(remark: )", r"\2\1", line) for line in lines],
+        [f"12:00:{k:02} {line}\r" for k, line in enumerate(lines)],
+    ):
+        assert read_amd_remarks("\n".join(changed), "gfx90a") == clean
+    for broken in (lines[:-1], lines[:-5], [line for line in first for _ in range(2)]):
+        with pytest.raises(wf.ArgumentError, match=r"the report of k\w+ is cut short, or mixed"):
+            read_amd_remarks("\n".join(broken), "gfx90a")
+    device_function = [re.sub(r"SIMD\]: \d", "SIMD]: 0", line) for line in first[:-1]]
+    assert read_amd_remarks("\n".join(device_function + second), "gfx90a") == clean[1:]
+
+
 def test_checking_an_operator_and_refusing_cuda(tmp_path):
     result = check("soft_nms", "--chip", "gfx90a")
     assert "3 ok" in result.stdout and "estimate" not in result.stdout

@@ -47,6 +47,8 @@ def symbols_of(kernels: Sequence[Entry]) -> list[str]:
 def reported_resources(kernels: Sequence[Entry], reports: Iterable[KernelReport]) -> tuple[Resources, ...]:
     """What a compiler's log says of each kernel, with its launch bounds."""
     by_symbol = {report.name: report.resources for report in reports}
+    if unreported := set(symbols_of(kernels)) - by_symbol.keys():
+        raise TargetError(f"the compiler's log has no resources for {min(unreported)}; use a newer compiler")
     pairs = zip(kernels, symbols_of(kernels), strict=True)
     return tuple(replace(by_symbol[symbol], max_threads=kernel.threads) for kernel, symbol in pairs)
 

@@ -22,17 +22,15 @@ from warpfit.plan.resources import KernelReport, Resources
 MAX_OPEN_REPORTS = 1024
 """More than any build has compilers running at once."""
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # MSBuild's "3>" and Docker's "#12", perhaps after a time stamp.
 _JOB = re.compile(r"(?:[\d\[][\d:.TZ\]-]{4,40})? ?(\d{1,5}(?::\d{1,5})?>|#\d{1,5} )")
 _ENTRY = re.compile(r"Compiling entry function '([^']+)' for '(sm_\d{2,3}[af]?)'")
 _PROPERTIES = re.compile(r"Function properties for ([^'].*)")
 _USED = re.compile(r"Used \d{1,9} registers")
-_QUANTITY = re.compile(
-    r"\b(\d{1,9}) (?:bytes )?(registers|barriers|smem|stack frame|cumulative|spill stores)"
-)
+_QUANTITY = re.compile(r"\b(\d{1,9}) (?:bytes )?(registers|barriers|smem|stack|cumulative|spill stores)")
 _LINKED_ENTRY = re.compile(r"Function properties for '([^']+)':(?: \(target: (sm_\w+)\))?")
-_LINKED_USED = re.compile(r"used (\d{1,9}) registers")
+_LINKED_USED = re.compile(r"used \d{1,9} registers")
 
 _INTERLEAVED = (
     "the log interleaves its report with others, so these are the largest numbers that could be its own "
@@ -47,14 +45,14 @@ def read_ptxas_log(text: str) -> list[KernelReport]:
     for number, job, message in _messages(text):
         jobs[job].read(number, message)
     kernels = sorted((kernel for job in jobs.values() for kernel in job.finish()), key=lambda k: k.line)
-    linked = {kernel: registers for job in jobs.values() for kernel, registers in job.linked.items()}
+    linked = {kernel: used for job in jobs.values() for kernel, used in job.linked.items()}
     return [kernel.report(linked) for kernel in kernels]
 
 
 def _messages(text: str) -> Iterator[tuple[int, str, str]]:
     """(line number, job, message) for whatever might be part of a report."""
     job = ""
-    for number, raw in enumerate(_COLOUR.sub("", text).splitlines(), start=1):
+    for number, raw in enumerate(COLOUR.sub("", text).splitlines(), start=1):
         line = " ".join(raw.split())
         # MSBuild names the job only when it changes.
         if prefix := _JOB.match(line):
@@ -73,15 +71,19 @@ class _Function:
     quantities: dict[str, int] = field(default_factory=dict)
     interleaved: bool = False
 
-    def report(self, linked: dict[tuple[str, str], int]) -> KernelReport:
-        found = self.quantities
+    def hold_at_least(self, message: str) -> None:
+        for value, name in _QUANTITY.findall(message):
+            self.quantities[name] = max(int(value), self.quantities.get(name, 0))
+
+    def report(self, linked: dict[tuple[str, str], str]) -> KernelReport:
         # Separate compilation: the linker adds what the kernel's callees need.
-        after_link = linked.get((self.name, self.architecture)) or linked.get((self.name, ""), 0)
+        self.hold_at_least(linked.get((self.name, self.architecture)) or linked.get((self.name, ""), ""))
+        found = self.quantities
         resources = Resources(
-            registers=max(found["registers"], after_link),
+            registers=found["registers"],
             shared_bytes=found.get("smem", 0),
             spill_bytes=found.get("spill stores", 0),
-            stack_bytes=max(found.get("stack frame", 0), found.get("cumulative", 0)),
+            stack_bytes=max(found.get("stack", 0), found.get("cumulative", 0)),
             barriers=found.get("barriers", 1),
         )
         return KernelReport(
@@ -103,11 +105,9 @@ class _Queue:
 
     def serve(self, number: int, message: str) -> None:
         _limit_open_reports(number, self.functions)
-        quantities = {name: int(value) for value, name in _QUANTITY.findall(message)}
         for function in self.functions:
             function.interleaved |= len(self.functions) > 1
-            for name, value in quantities.items():
-                function.quantities[name] = max(value, function.quantities.get(name, 0))
+            function.hold_at_least(message)
         self.served += 1
         if self.served >= len(self.functions):
             self.functions, self.served = [], 0
@@ -123,7 +123,7 @@ class _Job:
     frames: _Queue = field(default_factory=_Queue)
     usages: _Queue = field(default_factory=_Queue)
     linking: tuple[str, str] | None = None
-    linked: dict[tuple[str, str], int] = field(default_factory=dict)
+    linked: dict[tuple[str, str], str] = field(default_factory=dict)  # the linker's line for each kernel
 
     def read(self, number: int, message: str) -> None:
         if entry := _ENTRY.search(message):
@@ -138,8 +138,8 @@ class _Job:
             self._close(number, message)
         elif entry := _LINKED_ENTRY.search(message):
             self.linking = entry[1], entry[2] or ""
-        elif self.linking and (used := _LINKED_USED.search(message)):
-            self.linked[self.linking], self.linking = int(used[1]), None
+        elif self.linking and _LINKED_USED.search(message):
+            self.linked[self.linking], self.linking = message, None
 
     def _open(self, number: int, name: str) -> None:
         # Build tools append to lines, and a log that has been through c++filt has spaces in its names.

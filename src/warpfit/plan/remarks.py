@@ -1,23 +1,44 @@
 """Reads what AMD's compiler prints under -Rpass-analysis=kernel-resource-usage."""
 
 import re
+from collections.abc import Iterator
 
+from warpfit.errors import ArgumentError
 from warpfit.plan.integers import round_up
+from warpfit.plan.ptxas import COLOUR
 from warpfit.plan.resources import KernelReport, Resources
 
-_REMARK = re.compile(r"remark: +([A-Za-z ]+?)(?: \[[a-z/]+\])?: (\S+)")
+# The function's place in its source stands before the word "remark" or, from the linker, after it.
+_REMARK = re.compile(r"(?:(\S+:\d+:\d+): +)?([A-Za-z ]{1,30})(?: \[[A-Za-z/]+\])?: (\S+)")
 _ACCUMULATORS_START_AT = 4  # they follow the other vector registers in one file, at a multiple of this
 
 
 def read_amd_remarks(log: str, architecture: str) -> list[KernelReport]:
-    """A log does not name its architecture. Functions that are not kernels have no LDS line."""
+    """A log does not name its architecture. A parallel build's reports are told apart by their places."""
     functions: list[dict[str, str]] = []
-    for label, value in _REMARK.findall(log):
+    latest: dict[str, dict[str, str]] = {}
+    for place, label, value in _remarks(log):
         if label == "Function Name":
             functions.append({})
-        if functions:
-            functions[-1][label.removeprefix("Total")] = value
+            latest[place] = functions[-1]
+        if place in latest:
+            latest[place].setdefault(label, value)
+    for fields in functions:
+        is_device_function = fields.get("Occupancy") == "0" and "VGPRs Spill" in fields
+        if "LDS Size" not in fields and not is_device_function:
+            raise ArgumentError(
+                f"the report of {fields['Function Name']} is cut short, or mixed with another of the same "
+                "function. Keep the build's whole output, and build with `make -O` or ninja."
+            )
     return [_report(fields, architecture) for fields in functions if "LDS Size" in fields]
+
+
+def _remarks(log: str) -> Iterator[tuple[str, str, str]]:
+    for line in COLOUR.sub("", log).splitlines():
+        before, _, after = line.partition("remark: ")
+        if remark := _REMARK.match(after.lstrip()):
+            place = remark[1] or before.rstrip().rpartition(" ")[2]
+            yield place, remark[2].removeprefix("Total"), remark[3]
 
 
 def _report(fields: dict[str, str], architecture: str) -> KernelReport:
