@@ -13,6 +13,13 @@ from harness import argument_parser, median_device_us, median_wall_us, print_hea
 import warpfit as wf
 
 ROW = 4096
+COLUMNS = {
+    "cuda": [
+        "Function", "µs", "Speed-up on torch.compile", "On a copy of as many bytes",
+        "First call, s", "torch.compile's", "Wall µs of a lone call", "torch.compile's",
+    ],
+    "cpu": ["Function", "µs on tensors", "Speed-up on torch.compile", "µs on ndarrays", "Speed-up on NumPy"],
+}  # fmt: skip
 
 
 def add(xp: Any, a: Any, b: Any) -> Any:
@@ -63,35 +70,26 @@ def run(function: Callable[..., Any], dtype: str, size: int, device: str) -> Non
     if device == "cuda":
         moved = sum(x.nbytes for x in (*args, result))
         source, copy = torch.empty(2, moved // 2, dtype=torch.uint8, device=device)
-        times = median_device_us(ours, theirs, partial(copy.copy_, source), flush_bytes=1 << 31)
-        extra = [f"{median_wall_us(call, device):,.0f}" for call in (ours, theirs)]
+        us, their_us, copy_us = median_device_us(
+            ours, theirs, partial(copy.copy_, source), flush_bytes=1 << 31
+        )
+        cells = [f"{copy_us / us:.2f}", f"{first / 1e6:.2f}", f"{their_first / 1e6:.2f}"]
+        cells += [f"{median_wall_us(call, device):,.0f}" for call in (ours, theirs)]
     else:
+        # Each peer is met on its own arrays, since a fresh result costs far more from PyTorch's allocator.
         arrays = [x.numpy() for x in args]
-        calls = partial(wf.fuse(function), wf, *arrays), theirs, partial(function, np, *arrays)
-        times, extra = [median_wall_us(call, device) for call in calls], []
-    ratios = (f"{time / times[0]:.2f}" for time in times[1:])
-    print_row(
-        f"{function.__name__}, {dtype}",
-        f"{times[0]:,.0f}",
-        *ratios,
-        f"{first / 1e6:.2f}",
-        f"{their_first / 1e6:.2f}",
-        *extra,
-    )
+        on_arrays, numpys = partial(wf.fuse(function), wf, *arrays), partial(function, np, *arrays)
+        np.testing.assert_allclose(on_arrays(), numpys(), rtol=1e-4, atol=1e-5)
+        us, their_us, array_us, numpy_us = (
+            median_wall_us(x, device) for x in (ours, theirs, on_arrays, numpys)
+        )
+        cells = [f"{array_us:,.0f}", f"{numpy_us / array_us:.2f}"]
+    print_row(f"{function.__name__}, {dtype}", f"{us:,.0f}", f"{their_us / us:.2f}", *cells)
 
 
 def main() -> None:
     device = argument_parser(__doc__).parse_args().device
-    exponent, floor = (26, "a copy of as many bytes") if device == "cuda" else (24, "NumPy")
-    columns = [
-        "Function",
-        "µs",
-        "Speed-up on torch.compile",
-        f"On {floor}",
-        "First call, s",
-        "torch.compile's",
-        *(["Wall µs of a lone call", "torch.compile's"] if device == "cuda" else []),
-    ]
+    exponent, columns = 26 if device == "cuda" else 24, COLUMNS[device]
     print_header(f"Fused functions of 2^{exponent} elements", device, [f"NumPy {np.__version__}"], columns)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:

@@ -5,7 +5,7 @@ import platform
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,12 @@ from hard_lists import HARD, hard_list
 __all__ = ["HARD", "LISTS", "greedy_detections", "hard_list", "load_list"]  # passed on from the tests
 
 
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
+def argument_parser(
+    description: str | None, devices: Sequence[str] = ("cuda", "cpu")
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    default = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("--device", choices=["cuda", "cpu"], default=default, help=f"default: {default}")
+    default = devices[0 if torch.cuda.is_available() else -1]
+    parser.add_argument("--device", choices=devices, default=default, help=f"default: {default}")
     return parser
 
 

@@ -48,6 +48,9 @@ def compare(batch: int, score_threshold: float, iou_threshold: float, device: st
     for call in ours:
         for name, found in call()._asdict().items():
             assert (found.cpu().numpy() == expected[name][images]).all(), f"{name} is wrong"
+    for found, best in zip(pytorch_loop(boxes, scores, **options), expected["scores"][images], strict=True):
+        # Only the scores: its order of ties is its own.
+        assert found[1].tolist() == best[best > 0].tolist(), "the loop does other work"
     their_us = median_wall_us(partial(pytorch_loop, boxes, scores, **options), device)
     our_us, *others = (median_wall_us(call, device) for call in ours)
     cells = f"{their_us:,.0f}", f"{our_us:,.0f}", f"{their_us / our_us:.1f}", *(f"{us:,.0f}" for us in others)

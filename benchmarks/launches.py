@@ -140,7 +140,7 @@ def device_us(launch: Callable[..., None], x: torch.Tensor, expected: torch.Tens
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = argument_parser(__doc__, devices=["cuda"])
     parser.add_argument("--json", type=Path, help="write every timing here")
     options = parser.parse_args()
     warnings.simplefilter("ignore", wf.FitWarning)  # the sweep tries blocks that spill
@@ -179,8 +179,9 @@ def main() -> None:
                 }
             )
     for rival in ("best", "table"):
-        ratio = statistics.geometric_mean(row["planned"] / row[rival] for row in rows)
-        print(f"\nPlanned over {rival}, geometric mean: {ratio:.3f}")
+        ratios = [row["planned"] / row[rival] for row in rows]
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nPlanned over {rival}: geometric mean {mean:.3f}, worst {max(ratios):.3f}")
     if options.json:
         options.json.write_text(json.dumps(rows))
 

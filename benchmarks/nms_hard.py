@@ -28,6 +28,11 @@ def arguments_on(device: str, *arrays: np.ndarray | None) -> list[torch.Tensor]:
     return [torch.from_numpy(array).to(device) for array in arrays if array is not None]
 
 
+def best_first(keep: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """In the contract's order, which torchvision does not promise for ties."""
+    return keep[np.lexsort((keep, -scores[keep]))]
+
+
 def hard_lists(device: str) -> None:
     title = f"Wall ms for {BOXES:,} boxes at IoU 0.5: warpfit's median, and torchvision's best of 1 or 2."
     columns = ["List", "Kept", "torchvision", "warpfit", "Speed-up"]
@@ -42,7 +47,7 @@ def hard_lists(device: str) -> None:
             partial(getattr(library, function), *arguments, 0.5) for library in (wf, torchvision.ops)
         )
         keep, (their_keep, their_us) = ours(), timed_once(theirs, device)
-        assert torch.equal(keep.sort().values, their_keep.sort().values), f"{kind.__name__} is wrong"
+        np.testing.assert_array_equal(keep.cpu(), best_first(their_keep.cpu().numpy(), scores), kind.__name__)
         if their_us < 1e6:
             their_us = min(their_us, timed_once(theirs, device)[1])
         our_us = median_wall_us(ours, device)
@@ -70,8 +75,10 @@ def a_million(device: str) -> None:
     for function, used in ((wf.nms, 2), (wf.batched_nms, 3)):
         calls = [partial(function, *arguments_on(device, *arrays[:used]), 0.5) for arrays in lists]
         (alone, alone_mb), (tiled, tiled_mb) = (run_once(call, device) for call in calls)
-        expected = np.add.outer(np.arange(COPIES) * len(boxes), alone).ravel()
-        np.testing.assert_array_equal(tiled, expected[np.lexsort((expected, -lists[1][1][expected]))])
+        theirs = getattr(torchvision.ops, function.__name__)(*calls[0].args).cpu().numpy()
+        expected = np.add.outer(np.arange(COPIES) * len(boxes), theirs).ravel()
+        np.testing.assert_array_equal(alone, best_first(theirs, scores))
+        np.testing.assert_array_equal(tiled, best_first(expected, lists[1][1]))
         for call, arrays, megabytes in zip(calls, lists, (alone_mb, tiled_mb), strict=True):
             cells = f"{len(arrays[0]):,}", f"{median_wall_us(call, device):,.0f}", megabytes
             print_row(f"`{function.__name__}`", *cells)

@@ -3,6 +3,7 @@
 import ctypes
 import statistics
 import subprocess
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,13 +20,10 @@ METHOD = "Median device µs on uniform random float32, from a flushed L2."
 
 
 def load_cub() -> ctypes.CDLL:
-    source = Path(__file__).with_name("cub.cu")
-    library = source.parents[1] / "build" / "cub.so"
-    if not library.exists():
-        library.parent.mkdir(exist_ok=True)
-        flags = ["-O3", "-arch=native", "-shared", "-Xcompiler", "-fPIC"]
-        subprocess.run(["nvcc", *flags, source, "-o", library], check=True)
-    return ctypes.CDLL(str(library))
+    with tempfile.TemporaryDirectory() as folder:
+        flags, library = ["-O3", "-arch=native", "-shared", "-Xcompiler", "-fPIC"], f"{folder}/cub.so"
+        subprocess.run(["nvcc", *flags, Path(__file__).with_name("cub.cu"), "-o", library], check=True)
+        return ctypes.CDLL(library)
 
 
 def bound(function: Callable[..., int], *arrays: torch.Tensor) -> Callable[[], int]:
