@@ -169,6 +169,28 @@ def test_a_kernel_that_only_a_program_can_launch():
     assert "--block does not apply to the program both" in refusal(file, "--block", "both=32")
 
 
+def test_a_kernel_that_a_program_only_mentions_is_not_passed_in_silence():
+    sometimes = """
+        @wf.kernel
+        def broken(x: wf.Array):
+            x[0] = undefined_name
+
+        @wf.program
+        def run(x: wf.Array, fancy: wf.Const[bool] = False):
+            if fancy:
+                broken[1, 1](x)
+    """
+    file = write(SAXPY, sometimes)
+    saxpy, broken = verdicts(file)
+    assert (saxpy["status"], broken["status"]) == ("ok", "warning") and "undefined_name" in broken["problem"]
+    assert "1 ok, 1 with a warning" in run(file).stdout and run(file, "--strict").exit_code == 1
+
+
+def test_options_that_nothing_takes_are_refused():
+    assert "--shared does not apply" in refusal(write(SAXPY), "--shared", 999_999)
+    assert "--block does not apply" in refusal("soft_nms", "--block", 2048)
+
+
 def test_each_file_imports_its_own_neighbours():
     search_path = sys.path[:]
     for folder, block in (("a", 32), ("b", 64)):
@@ -266,8 +288,9 @@ def test_the_list_has_every_public_operator():
     homes = {name: getattr(inspect.unwrap(getattr(wf, name)), "__module__", "") for name in wf.__all__}
     written_in_the_language = {x for x in homes if homes[x].startswith(("warpfit.vision", "warpfit.ops"))}
     operators = {x for x in written_in_the_language if not x.startswith(("warp_", "block_"))}
-    assert operators | {"sum", "max", "min", "compat"} == set(OPERATORS)
-    assert operators | {"sum", "max", "min", "mean"} == set(frameworks.OPERATORS)
+    assert (
+        operators | {"sum", "max", "min", "mean"} == set(frameworks.OPERATORS) == set(OPERATORS) - {"compat"}
+    )
 
 
 def test_a_file_wins_over_an_operator():

@@ -38,11 +38,11 @@ def test_plot(tmp_path):
         label in drawing for label in ("Threads a block", "Registers a thread", "Shared memory a block")
     )
     refused = run("--plot", tmp_path / "nano.txt")
-    assert refused.exit_code == 2 and "end the name in .png, .svg or .pdf" in refused.stderr
+    assert refused.exit_code == 2 and "End its name with .png" in refused.stderr and not refused.stdout
 
 
 def test_plot_without_matplotlib(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = run("--plot", tmp_path / "nano.png")
     assert result.exit_code == 2 and "pip install 'warpfit[plot]'" in result.stderr
 

@@ -43,7 +43,7 @@ def test_a_chip_that_is_absent(tmp_path, monkeypatch):
     ("arguments", "message"),
     [
         ("--target gfx942", "keeps no binaries"),
-        ("sum --dtype float16", "no float16 variant"),
+        ("soft_nms sum --dtype float16", "no float16 variant of sum"),
         ("nsm", "is not one of"),
         ("sum", "Not a directory"),
     ],

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from jit import scripts
 
+from warpfit import TargetError
 from warpfit.backends import cache, cc, nvrtc
 
 
@@ -42,6 +43,12 @@ def test_the_key_tells_c_compilers_apart(monkeypatch):
     for answer in (1, 2):
         monkeypatch.setenv("CC", f"cc -DANSWER={answer}")
         assert cc.load_library(cc.compile_library(source)).answer() == answer
+
+
+def test_a_compiler_named_with_a_stray_quote(monkeypatch):
+    monkeypatch.setenv("CC", 'gcc "')
+    with pytest.raises(TargetError, match=r"CC is .* not a command.*unset it"):
+        cc.compile_library("int answer;")
 
 
 def test_the_key_has_flags_that_define_no_macro(monkeypatch):

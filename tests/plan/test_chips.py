@@ -180,7 +180,7 @@ def test_a_gpu_newer_than_the_table(driver):
 def test_no_device(driver):
     driver.cuInit = lambda flags: (Status.CUDA_ERROR_NO_DEVICE,)
     assert plan.gpu_count() == 0
-    with pytest.raises(TargetError, match=r"CUDA_ERROR_NO_DEVICE.*or name a chip"):
+    with pytest.raises(TargetError, match=r"CUDA_ERROR_NO_DEVICE.*the target 'cpu'.*name a chip"):
         plan.chip("cuda")
 
 

@@ -88,7 +88,10 @@ def _headers() -> dict[str, str]:
 @cache
 def _compiler(named: str) -> tuple[list[str], str]:
     """Its command, and its predefined macros, which tell its version and what this processor has."""
-    command = shlex.split(named) or _default_compiler()
+    try:
+        command = shlex.split(named) or _default_compiler()
+    except ValueError as error:
+        raise TargetError(f"CC is {named!r}, which is not a command ({error}); mend or unset it") from None
     if not shutil.which(command[0]):
         raise TargetError(
             f"warpfit needs a C compiler, and {command[0]} was not found; install gcc or clang "

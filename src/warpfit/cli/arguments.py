@@ -139,7 +139,8 @@ class Arguments:
             spellings = {f"{name}.{x}" if rule.function else x for name, x in known}
             spelled = f"{rule.function}.{rule.parameter}" if rule.function else rule.parameter
             if spelled not in spellings:
-                hint = did_you_mean(spelled, spellings) or "--arg is for kernels and programs in .py files."
+                hint = did_you_mean(spelled, spellings) or f"There are {', '.join(sorted(spellings))}."
+                hint = hint if spellings else "--arg is for the kernels and programs of .py files."
                 raise ArgumentError(f"--arg: no parameter is named {spelled!r}. {hint}")
 
 

@@ -109,11 +109,15 @@ def _operator(
         is_classes = parameter == "idxs" and re.fullmatch(r"u?int\d+\[n\]", str(spec))
         is_array = parameter in own.shapes() or parameter in call.shapes()
         if is_array and spec != own.specs[parameter] and not is_classes:
-            remedy = (
-                "classes are integers, as in int32[n]" if parameter == "idxs" else "use --dtype and --rows"
-            )
-            raise ArgumentError(f"--arg cannot make {parameter} {spec}; {remedy}")
+            raise ArgumentError(f"--arg cannot make {parameter} {spec}; {_remedy(parameter, own, template)}")
     return program, replace(call, specs=call.specs | {"op": _read_op(op)}) if op else call
+
+
+def _remedy(parameter: str, own: Call, template: str) -> str:
+    if parameter == "idxs":
+        return "classes are integers, as in int32[n]"
+    options = " and ".join(["--dtype"] + ["--rows"] * ("..." in template))
+    return f"it is {own.specs[parameter]}, and only {options} can change the arrays of this operator"
 
 
 def _call(name: str, function: Function, args: tuple[str, ...]) -> Call:

@@ -118,6 +118,7 @@ def soft_nms(
 ) -> int:
     """Soft NMS, with Gaussian decay or else linear. The result is the count of boxes selected."""
     assert sigma > 0 and 0 <= iou_threshold <= 1, "sigma is positive, and iou_threshold lies in [0, 1]"
+    assert not wf.isnan(score_threshold), "score_threshold is a number"
     room = min(len(indices), len(scores))
     if room == 0:
         return 0

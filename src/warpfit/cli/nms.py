@@ -1,6 +1,5 @@
 """`warpfit nms`: suppress the overlapping boxes of a file."""
 
-import importlib.util
 import reprlib
 import time
 from pathlib import Path
@@ -13,11 +12,11 @@ from warpfit import files
 from warpfit.cli.coco import CocoFile
 from warpfit.cli.detections import DetectionFile, Image, Indices
 from warpfit.cli.npz import NpzFile
+from warpfit.cli.pictures import PICTURES, check_drawable
 from warpfit.errors import ArgumentError
 from warpfit.jit.targets import fastest_here
 
 _FORMATS: dict[str, type[DetectionFile]] = {".npz": NpzFile, ".json": CocoFile}
-_PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 _DEFAULT_IOU = 0.5
 
 _DESTINATION = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
@@ -37,7 +36,7 @@ _DESTINATION = click.Path(dir_okay=False, readable=False, writable=True, path_ty
     help="Where to run: cpu, cuda, opencl or sim. [default: WARPFIT_TARGET, else a GPU, else the CPU]",
 )
 @click.option("-o", "--output", type=_DESTINATION, help="Write the kept boxes here, in FILE's format.")
-@click.option("--plot", type=_DESTINATION, help=f"Draw the boxes before and after: {', '.join(_PICTURES)}.")
+@click.option("--plot", type=_DESTINATION, help=f"Draw the boxes before and after: {', '.join(PICTURES)}.")
 def nms(file: Path, iou: float | None, target: str | None, output: Path | None, plot: Path | None) -> None:
     """Suppress overlapping boxes, exactly.
 
@@ -87,11 +86,7 @@ def _check_request(file: Path, iou: float | None, output: Path | None, plot: Pat
             )
         files.check_writable(output)
     if plot:
-        if plot.suffix.lower() not in _PICTURES:
-            raise ArgumentError(f"--plot {plot}: unknown format. End its name with {', '.join(_PICTURES)}.")
-        if importlib.util.find_spec("matplotlib") is None:
-            raise ArgumentError("--plot needs matplotlib. Install it with: pip install 'warpfit[plot]'")
-        files.check_writable(plot)
+        check_drawable(plot)
 
 
 def _choose_threshold(given: float | None, detections: DetectionFile) -> tuple[float, str]:

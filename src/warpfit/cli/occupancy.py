@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from warpfit import files, plan
+from warpfit.cli.pictures import PICTURES, check_drawable
 from warpfit.cli.plain_table import print_table
-from warpfit.errors import ArgumentError, TargetError
 from warpfit.plan.fit import find_misfit
 
 _USUAL_BLOCKS = (32, 64, 128, 256, 384, 512, 640, 768, 896, 1024)
@@ -32,13 +32,15 @@ _USUAL_BLOCKS = (32, 64, 128, 256, 384, 512, 640, 768, 896, 1024)
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Draw occupancy against block size, registers and shared memory (.png, .svg or .pdf).",
+    help=f"Draw occupancy against block size, registers and shared memory: {', '.join(PICTURES)}.",
 )
 def occupancy(chip_name: str, registers: int, block: int | None, shared: int, plot: Path | None) -> None:
     """Show how full a kernel keeps each SM, for each block size.
 
     Exits with 1 if the given block, or every block, cannot launch.
     """
+    if plot:
+        check_drawable(plot)
     chip, resources = plan.chip(chip_name), plan.Resources(registers, shared)
     largest = plan.largest_block(chip, resources)
     click.echo(_describe(chip, resources))
@@ -69,10 +71,7 @@ def _row(chip: plan.Chip, resources: plan.Resources, threads: int) -> list[objec
 
 def _draw(file: Path, chip: plan.Chip, resources: plan.Resources, block: int) -> None:
     """Three curves, each varying one quantity, with the kernel as a dot on them."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise TargetError("--plot needs matplotlib: pip install 'warpfit[plot]'") from error
+    from matplotlib.figure import Figure
 
     def percent(threads: int = block, **changes: int) -> float:
         return 100 * plan.kernel_occupancy(chip, replace(resources, **changes), threads).fraction
@@ -89,10 +88,6 @@ def _draw(file: Path, chip: plan.Chip, resources: plan.Resources, block: int) ->
         ),
     ]
     figure = Figure(figsize=(13, 3.8), layout="constrained")
-    if file.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise ArgumentError(
-            f"cannot tell an image format from {file.name!r}: end the name in .png, .svg or .pdf"
-        )
     figure.suptitle(f"{_describe(chip, resources)} of {block} threads")
     for axes, (quantity, label, value, limit, step) in zip(figure.subplots(1, 3), sweeps, strict=True):
         values = range(step, limit + 1, step)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import warpfit as wf
 from warpfit.compat import onnx, tvm, ultralytics
+from warpfit.fusion.reductions import total
 from warpfit.jit.compiled import Compiled
 from warpfit.jit.interception import first_call
 from warpfit.plan import Chip
@@ -20,11 +22,19 @@ _ROWS = (10, 100, 1000, 100_000, 1_000_000, 10_000_000)  # likewise
 class Example(NamedTuple):
     description: str
     dtype: str
-    call: Callable[[], object]
+    call: Any  # a partial, which needs no more arguments
 
     def compile(self, chip: Chip | str | None) -> Compiled:
         program, arguments = first_call(self.call)
         built: Compiled = program.compile(*arguments, target=chip)
+        return built
+
+
+class _FusedExample(Example):
+    """Its call may run several programs, of which `first_call` would find only one."""
+
+    def compile(self, chip: Chip | str | None) -> Compiled:
+        built: Compiled = self.call.func.compile(*self.call.args, **self.call.keywords, target=chip)
         return built
 
 
@@ -67,6 +77,11 @@ def _on_rows(call: Callable[[Any], object]) -> Iterator[Example]:
             yield Example(f"{length:,} {dtype}", dtype, partial(call, np.empty(length, dtype)))
 
 
+def _on_means() -> Iterator[Example]:
+    fused: Any = total
+    return starmap(_FusedExample, _on_rows(partial(fused, method="mean", axis=None, keepdims=False)))
+
+
 def _mask_for(x: Any) -> Any:
     return np.empty(x.shape, bool)
 
@@ -84,6 +99,7 @@ OPERATORS: dict[str, Callable[[], Iterator[Example]]] = {
         name: partial(_on_rows, getattr(wf, name))
         for name in ("sum", "max", "min", "argmax", "argmin", "cumsum", "sort", "argsort")
     },
+    "mean": _on_means,
     "reduce": partial(_on_rows, lambda x: wf.reduce(x, lambda a, b: a * b, 1)),
     "scan": partial(_on_rows, lambda x: wf.scan(x, lambda a, b: a * b, 1)),
     "flatnonzero": partial(_on_rows, wf.flatnonzero),

@@ -4,16 +4,16 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import click
-from rich.console import Console
-from rich.progress import track
 
 from warpfit.backends import cache, cpu, cuda
 from warpfit.cli.operators import OPERATORS, Example
+from warpfit.cli.progress import compiling
 from warpfit.errors import ArgumentError
 from warpfit.jit import targets
 from warpfit.jit.interception import first_call
 
-_NAMES = [name for name in OPERATORS if name not in ("reduce", "scan")]  # those compile the caller's own op
+# reduce and scan compile the caller's own op, and mean is a fused function.
+_NAMES = [name for name in OPERATORS if name not in ("reduce", "scan", "mean")]
 
 
 @click.command()
@@ -33,28 +33,33 @@ _NAMES = [name for name in OPERATORS if name not in ("reduce", "scan")]  # those
     help="Only this dtype; repeatable.",
 )
 def warm(names: tuple[str, ...], target: str | None, dtypes: tuple[str, ...]) -> None:
-    """Compile operators into the cache, for a container image. By default, all of them.
+    """Compile operators into the cache, for a container image. By default, all but reduce, scan and mean.
 
-    Each is compiled for dense arrays of every class of size. Run it as the user who will call them.
+    Each is compiled for every class of size, with its usual options, on dense arrays: 1-D for the array
+    operators, and with int64 classes for NMS. Run it as the user who will call them.
     """
     target = target or targets.fastest_here()
     choice = targets.parse_target(target)
     if choice.backend not in ("cpu", "cuda"):
         raise ArgumentError(f"warpfit keeps no binaries for {target}; name cpu, cuda or an NVIDIA chip")
     cache.require_usable()
-    examples = [x for name in names or _NAMES for x in OPERATORS[name]() if x.dtype in dtypes or not dtypes]
-    if not examples:
-        raise ArgumentError(f"there is no {' or '.join(dtypes)} variant of that to warm; leave out --dtype")
+    examples: list[Example] = []
+    for name in names or _NAMES:
+        wanted = [x for x in OPERATORS[name]() if x.dtype in dtypes or not dtypes]
+        if names and not wanted:
+            raise ArgumentError(
+                f"there is no {' or '.join(dtypes)} variant of {name} to warm; leave out --dtype"
+            )
+        examples += wanted
 
     def compile(example: Example) -> None:
         program, arguments = first_call(example.call)
         program._cache(choice, arguments)
 
     (cpu if choice.backend == "cpu" else cuda).runtime()
-    console, pool = Console(stderr=True), ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
     try:
-        done = pool.map(compile, examples)
-        list(track(done, "Compiling", len(examples), console=console, disable=not console.is_terminal))
+        list(compiling(pool.map(compile, examples), len(examples)))
     finally:
         pool.shutdown(cancel_futures=True)
     click.echo(f"{len(examples)} variant(s) for {target} are in {cache.directory()}")

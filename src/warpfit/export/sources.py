@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 from pathlib import Path
 
@@ -80,7 +81,9 @@ def _kernel_table(host: HostPrinter) -> str:
 
 
 def is_taken(name: str) -> bool:
-    """By something that the CPU's runtime defines."""
+    """By the C library, or by something that the CPU's runtime defines."""
+    if hasattr(ctypes.CDLL(None), name):
+        return True
     runtime = "".join([_own("callers_thread.c"), *map(native_source, ("cpu.c", "blocks.h", "host_memory.h"))])
     return bool(re.search(rf"^(static [\w *]+?|}} )\b{name}[(;]", runtime, re.MULTILINE))
 

@@ -188,6 +188,8 @@ class Frame(Evaluator):
             self._unroll(node, operators.unpack(self.cx, over))
             return
         over = v.map_expressions(partial(self.cx.freeze, "bound"), over) if isinstance(over, View) else over
+        if isinstance(over, v.GridSpan):
+            _require_an_axis_for_each(node.target, len(over.extents))
         names, in_body = list(assigned_names([node.target])), set(assigned_names(node.body))
         # A counter takes the author's name unless that name has another life.
         direct = not isinstance(over, View) and not any(
@@ -368,3 +370,12 @@ class Frame(Evaluator):
         source = Source(self.source.file, self.source.lines, node)
         # The copy shares this scope, and sees only the comprehensions that enclose the function.
         return calls.Closure(source, copy(self), source.signature(defaults, keyword_defaults))
+
+
+def _require_an_axis_for_each(target: ast.expr, rank: int) -> None:
+    parts = getattr(target, "elts", ())
+    if parts and len(parts) != rank and not any(isinstance(part, ast.Starred) for part in parts):
+        raise CompileError(
+            f"the loop names {len(parts)} indices, but its wf.grid has {rank} extent(s); "
+            "match them, or check the rank of the array whose shape it takes"
+        )

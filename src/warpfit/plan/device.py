@@ -63,7 +63,7 @@ def live_chip(ordinal: int = 0) -> Chip:
 
 @cache
 def driver_api() -> Any:
-    otherwise = "or name a chip such as 'sm_86', which needs no GPU"
+    otherwise = "or run on the target 'cpu'. To plan or compile with no GPU, name a chip such as 'sm_86'"
     try:
         from cuda.bindings import driver
     except ImportError as error:

@@ -19,14 +19,13 @@ def judge_build(
         try:
             built = build()
         except FitError as error:
-            return [_refused(file, call, chip, *_parts(str(error), ": "))]
+            return [unbuilt(file, call, chip, *_parts(str(error), ": "))]
     spills = [_parts(str(warning.message), "; ") for warning in caught if warning.category is FitWarning]
-    verdicts = {verdict.symbol: replace(verdict, call=call) for verdict in _fitted(file, built, chip)}
+    verdicts = [replace(verdict, call=call) for verdict in _fitted(file, built, chip)]
     for name, problem, fix in spills:
-        verdicts[name] = replace(
-            verdicts[name], status="fail" if strict else "warning", problem=problem, fix=fix
-        )
-    return list(verdicts.values())
+        k = [verdict.symbol for verdict in verdicts].index(name)
+        verdicts[k] = replace(verdicts[k], status="fail" if strict else "warning", problem=problem, fix=fix)
+    return verdicts
 
 
 def _parts(message: str, before_remedy: str) -> tuple[str, str, str]:
@@ -47,7 +46,7 @@ def _fitted(file: str, built: Compiled, chip: Chip) -> Iterator[Verdict]:
         yield replace(verdict, kernel=kernel.name, notes=[caveat] * kernel.shared_bytes_vary)
 
 
-def _refused(file: str, call: str, chip: Chip, name: str, problem: str, fix: str) -> Verdict:
+def unbuilt(file: str, call: str, chip: Chip, name: str, problem: str, fix: str) -> Verdict:
     return Verdict(
         file=file,
         chip=chip.name,

@@ -44,6 +44,13 @@ class Launches:
     def names_shared(self, symbol: str) -> bool:
         return any(rule.kernel and rule.names(symbol) for rule in self._shared)
 
+    def require_takers(self, of_blocks: bool, of_shared: bool) -> None:
+        """An option that no subject takes must not seem to have been checked."""
+        if self._blocks and not of_blocks:
+            raise ArgumentError("--block does not apply: operators choose their own launches. Leave it out.")
+        if self._shared and not of_shared:
+            raise ArgumentError("--shared does not apply: a warpfit kernel's arguments size it, so use --arg")
+
     def require_matches(self, symbols: Sequence[str]) -> None:
         """A misspelt name must not leave its kernel unchecked."""
         for rule in self._blocks + self._shared:

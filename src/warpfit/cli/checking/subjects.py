@@ -9,12 +9,13 @@ import click
 
 from warpfit.cli.arguments import Arguments
 from warpfit.cli.checking import readers, verdicts
-from warpfit.cli.checking.builds import judge_build
+from warpfit.cli.checking.builds import judge_build, unbuilt
 from warpfit.cli.checking.launches import Launches
 from warpfit.cli.checking.request import Request, default_target, targets_compiled_for
 from warpfit.cli.checking.verdicts import Verdict
 from warpfit.cli.modules import FILE_AND_NAME, Function, read_functions
 from warpfit.cli.operators import OPERATORS
+from warpfit.cli.progress import compiling
 from warpfit.errors import ArgumentError
 from warpfit.jit.functions import Kernel, Program
 from warpfit.plan import Chip
@@ -35,6 +36,8 @@ def judge_all(files: Sequence[Path], options: Options) -> list[Verdict]:
     python = [subject.functions for subject in subjects if isinstance(subject, _PythonFile)]
     options.arguments.require_matches(python)
     options.launches.require_matches([name for subject in subjects for name in subject.names])
+    has_foreign = any(isinstance(subject, _CudaFile) for subject in subjects)
+    options.launches.require_takers(of_blocks=has_foreign or bool(python), of_shared=has_foreign)
     return [verdict for subject in subjects for verdict in subject.judge()]
 
 
@@ -76,13 +79,11 @@ class _Operators:
         self.names: list[str] = []  # an operator chooses its own launches
 
     def judge(self) -> Iterator[Verdict]:
-        for chip in self._chips:
-            for name in OPERATORS if self._name == ALL_OPERATORS else [self._name]:
-                for example in OPERATORS[name]():
-                    build = partial(example.compile, chip)
-                    yield from judge_build(
-                        self._name, f"{name}({example.description})", build, chip, self._strict
-                    )
+        names = OPERATORS if self._name == ALL_OPERATORS else [self._name]
+        work = [(chip, name, x) for chip in self._chips for name in names for x in OPERATORS[name]()]
+        for chip, name, example in compiling(work, len(work)):
+            call, build = f"{name}({example.description})", partial(example.compile, chip)
+            yield from judge_build(self._name, call, build, chip, self._strict)
 
 
 class _PythonFile:
@@ -108,30 +109,27 @@ class _PythonFile:
                     found += self._judge_one(name, function, chip)
                 except ArgumentError as error:
                     failures[name] = error
-            for name, failure in failures.items():
-                if not self._is_left_to_programs(name, found):
-                    raise ArgumentError(f"{self._file}: {failure}") from failure
-                click.echo(
-                    f"{self._file}: on {chip}, {name} is checked only as its programs use it", err=True
-                )
+            unchecked = [x for item in failures.items() for x in self._excuse(*item, chip, found)]
             if not found:
                 raise ArgumentError(
                     f"{self._file}: nothing is launched on {chip}: check a kernel, or use --arg"
                 )
-            yield from found
+            yield from found + unchecked
 
-    def _is_left_to_programs(self, name: str, found: Sequence[Verdict]) -> bool:
-        """A program can pass what no --arg can spell, such as a tuple of arrays."""
-        if self._options.arguments.names(name) or self._options.launches.names_block(name):
-            return False
-        function = self.functions[name]
-        programs = [x for x in self.functions.values() if isinstance(x, Program) and x is not function]
-        by_programs = [
-            x.symbol
-            for x in found
-            if x.call and isinstance(self.functions[x.call.partition("(")[0]], Program)
-        ]
-        return function.name in by_programs or any(name in x.function.__code__.co_names for x in programs)
+    def _excuse(self, name: str, failure: Exception, chip: Chip, found: list[Verdict]) -> Iterator[Verdict]:
+        """It does not compile alone. But a program can pass what no --arg can spell, such as a tuple."""
+        function, options = self.functions[name], self._options
+        programs = {k: x for k, x in self.functions.items() if isinstance(x, Program) and x is not function}
+        launched = any(x.symbol == function.name and str(x.call).partition("(")[0] in programs for x in found)
+        mentioned = any(name in x.function.__code__.co_names for x in programs.values())
+        if options.arguments.names(name) or options.launches.names_block(name) or not (launched or mentioned):
+            raise ArgumentError(f"{self._file}: {failure}") from failure
+        if launched or isinstance(function, Program):
+            click.echo(f"{self._file}: on {chip}, {name} is checked only as its programs use it", err=True)
+            return
+        problem = f"was not checked: no program launches it with these arguments, and {failure}"
+        verdict = unbuilt(str(self._file), f"{name}(...)", chip, name, problem, "use --arg to reach it")
+        yield replace(verdict, status="fail" if options.strict else "warning")
 
     def _judge_one(self, name: str, function: Function, chip: Chip) -> list[Verdict]:
         block = self._options.launches.block(name)
