@@ -1,5 +1,6 @@
 # warpfit export nms --target sm_53 -o exported     (or --target cpu)
 # cmake -S . -B build -DEXPORTED=exported -DCMAKE_CUDA_ARCHITECTURES=53 && cmake --build build
+# python to_text.py ../../tests/data/detections/demo.npz boxes.txt && build/nms boxes.txt 0.45
 cmake_minimum_required(VERSION 3.18)
 project(nms LANGUAGES C CXX)
 
@@ -9,6 +10,7 @@ set(CMAKE_CXX_STANDARD 14)
 
 add_executable(nms main.cpp)
 target_include_directories(nms PRIVATE ${EXPORTED})
+target_compile_definitions(nms PRIVATE WARPFIT_EXPLAIN)  # a failure prints its cause
 
 if(EXISTS ${EXPORTED}/warpfit_nms.cu AND EXISTS ${EXPORTED}/warpfit_nms.c)
   message(FATAL_ERROR "${EXPORTED} has an export for a GPU and one for the CPU; give each its own folder")
