@@ -89,7 +89,8 @@ class Compiled:
                 else "  a larger one would not launch"
             )
         if build.backend.hardware is None:
-            yield f"  threads run {'in turns' if is_resumable(kernel) else 'as plain loops'}"
+            in_turns = build.backend.checked or is_resumable(kernel)
+            yield f"  threads run {'in turns' if in_turns else 'as plain loops'}"
             return
         yield (
             f"  uses {used.registers} registers a thread, spills {used.spill_bytes} bytes, and has "
