@@ -111,7 +111,7 @@ def test_nms_takes_and_gives_cupy_arrays(cupy):
 
 
 @pytest.mark.gpu
-def test_a_program_replays_in_a_graph_but_a_read_is_refused(torch):
+def test_a_program_replays_in_a_graph_but_a_read_is_refused(torch, no_garbage):
     x, boxes = torch.zeros(1000, device="cuda"), torch.rand(9, 4, device="cuda")
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         add_two(x)
@@ -135,6 +135,21 @@ def test_a_program_replays_in_cupys_graph(cupy):
         assert (x == 4).all()
 
 
+@pytest.mark.gpu
+def test_a_spoiled_capture_is_not_blamed_on_a_kernel(cupy):
+    x, runtime = cupy.zeros(1000, "float64"), cupy.cuda.runtime
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture(runtime.streamCaptureModeThreadLocal)
+        with pytest.raises(runtime.CUDARuntimeError):
+            runtime.malloc(1)
+        with pytest.raises(wf.TargetError, match=r"spoiled this graph capture.*gc\.collect"):
+            add_two(x)
+        with pytest.raises(runtime.CUDARuntimeError):
+            stream.end_capture()
+    add_two(x)
+    assert (x == 2).all()
+
+
 @pytest.mark.parametrize("score_type", ["float16", "float32"])
 def test_a_head_and_soft_nms_give_tensors(torch, device, score_type):
     head, group = load_list("head_batch4"), load_list("deploy_group")
@@ -152,7 +167,7 @@ def test_a_head_and_soft_nms_give_tensors(torch, device, score_type):
 
 
 @pytest.mark.gpu
-def test_a_head_replays_in_a_graph_on_new_data(torch):
+def test_a_head_replays_in_a_graph_on_new_data(torch, no_garbage):
     data = load_list("head_batch4")
     boxes, scores = torch.zeros(4, 6000, 4, device="cuda"), torch.zeros(4, 6000, 80, device="cuda")
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -166,7 +181,7 @@ def test_a_head_replays_in_a_graph_on_new_data(torch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["deploy_group", "eval_multilabel", "crowd_faces"])
-def test_padded_nms_replays_in_a_graph_on_new_data(torch, name):
+def test_padded_nms_replays_in_a_graph_on_new_data(torch, name, no_garbage):
     data = load_list(name)
     boxes, scores = (torch.zeros(data[key].shape, device="cuda") for key in ("boxes", "scores"))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

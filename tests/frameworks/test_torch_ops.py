@@ -115,7 +115,7 @@ def test_autocast_changes_nothing(device):
 @pytest.mark.parametrize(
     "name", sorted({*OPERATORS} - {"nms", "batched_nms", "soft_nms", "compress", "flatnonzero"})
 )
-def test_fixed_shapes_replay_in_a_graph_from_a_side_stream(name):
+def test_fixed_shapes_replay_in_a_graph_from_a_side_stream(name, no_garbage):
     arrays = inputs("cuda")
     CALLS[name](getattr(wf, name), *arrays)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -5,8 +5,8 @@
 
 #include "warpfit.h"
 
-enum { CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_ASSERT = 710, CU_MEMHOSTALLOC_DEVICEMAP = 2 };
-enum { MAILBOXES = 64 };
+enum { CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_ASSERT = 710, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901 };
+enum { CU_MEMHOSTALLOC_DEVICEMAP = 2, MAILBOXES = 64 };
 
 typedef void *handle;
 typedef unsigned long long bytes_t;
@@ -51,6 +51,9 @@ static wf_status checked(wf_call *call, const char *action, int error) {
   if (error == CUDA_ERROR_ASSERT)
     return wf_fail(call, WF_CHECK, "a kernel failed an assertion, whose message it has printed; "
                    "CUDA cannot be used again in this process, so debug it under wf.target(\"sim\")");
+  if (error == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+    return wf_fail(call, WF_TARGET, "an earlier call spoiled this graph capture, as freeing an old graph does; "
+                   "warm up and call gc.collect() before capturing");
   return wf_fail(call, WF_TARGET, "%s failed with %s; an earlier kernel may be at fault, "
                  "which wf.target(\"sim\") would show", action, name);
 }
