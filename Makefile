@@ -2,18 +2,23 @@
 PYTHON ?= python3
 FRAMEWORKS ?= torch==2.14.1 torchvision==0.29.1 jax distributed onnx onnxruntime
 
+# OpenCL's tests run on the PoCL that micromamba fetches. Without it they run on the machine's own runtime,
+# or are skipped. PyPI's PoCL will not do: it cannot compile for recent processors.
+POCL = .venv/pocl/etc/OpenCL/vendors
+WITH_POCL = test -d $(POCL) && export OCL_ICD_VENDORS="$(CURDIR)/$(POCL)";
+
 .PHONY: demo test test-all lint bench
 
 demo: .venv/installed
 	mkdir -p build
 	.venv/bin/warpfit nms tests/data/detections/deploy_group.npz -o build/demo.npz --plot build/demo.png
 
-test: .venv/installed
-	.venv/bin/pytest -n auto -m "not slow"
+test: .venv/installed .venv/pocl
+	$(WITH_POCL) .venv/bin/pytest -n auto -m "not slow"
 
-test-all: .venv/installed .venv-all/installed
-	.venv/bin/pytest -n auto -m "not frameworks"
-	.venv-all/bin/pytest -n auto -m frameworks
+test-all: .venv/installed .venv/pocl .venv-all/installed
+	$(WITH_POCL) .venv/bin/pytest -n auto -m "not frameworks"
+	$(WITH_POCL) .venv-all/bin/pytest -n auto -m frameworks
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -28,6 +33,9 @@ bench: .venv-all/peers-installed
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet -e '.[dev,cu12,check,hip,opencl,plot]'
 	touch $@
+
+.venv/pocl: | .venv/installed
+	-micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge pocl-cpu=7.1
 
 # Apart from .venv because PyTorch brings CUDA 13, which no longer compiles for the oldest chips.
 .venv-all/installed: pyproject.toml

@@ -4,6 +4,7 @@ import os
 import warnings
 
 import pytest
+from opencl_device import skip_without_opencl
 from unusual_chips import UNUSUAL_CHIPS
 
 import warpfit as wf
@@ -45,8 +46,8 @@ def target(request, monkeypatch):
     if request.param.startswith("sim-as-") and (chip != "sm_53" or chip in nvrtc.supported_architectures()):
         monkeypatch.setattr(dispatch, "build", _also_for(wf.chip(chip), dispatch.build))
     chip = chip or ("H100" if request.param == "sim" else None)
-    if name == "opencl" and gpu_count():
-        pytest.importorskip("pyopencl")
+    if name == "opencl":
+        skip_without_opencl()
     with wf.target(name, chip=chip):
         yield wf.chip(chip or name)
 

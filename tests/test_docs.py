@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import pytest
 from click.testing import CliRunner
+from opencl_device import skip_without_opencl
 
 import warpfit as wf
 from warpfit import cli
@@ -54,10 +55,12 @@ LARGE = [pytest.mark.frameworks, pytest.mark.slow]
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     script, file = script_of(page), tmp_path / f"{page.stem}_examples.py"
-    for framework in [*frameworks_of(page), *re.findall(r"^import (pyopencl)", script, re.MULTILINE)]:
+    for framework in frameworks_of(page):
         module = pytest.importorskip(framework)
         if framework == "torchvision":  # so that the example's swap is undone
             monkeypatch.setattr(module.ops.boxes, "batched_nms", module.ops.boxes.batched_nms)
+    if "import pyopencl" in script:
+        skip_without_opencl()
     if "MI300X" in script:
         pytest.importorskip("ziglang")
     file.write_text(script, encoding="utf-8")  # kernels are read from their source file

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 from click.testing import CliRunner
+from opencl_device import skip_without_opencl
 
 from warpfit.cli import main
 from warpfit.plan import gpu_count, opencl
@@ -13,7 +14,7 @@ def listed():
 
 
 def test_what_this_machine_has():
-    pytest.importorskip("pyopencl")
+    skip_without_opencl()
     pytest.importorskip("ziglang")
     rows = listed()
     assert rows["cpu"]["runs"] and rows["opencl:0"]["runs"]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from detections import load_list
 from numpy.testing import assert_allclose, assert_array_equal
+from opencl_device import skip_without_opencl
 from unusual_chips import NVIDIA_OPENCL, SMALL
 
 import warpfit as wf
@@ -16,9 +17,10 @@ from warpfit.backends import opencl as backends
 from warpfit.cli.checking import tools
 from warpfit.cli.operators import OPERATORS
 from warpfit.emit.opencl import OpenCLPrinter
-from warpfit.plan.opencl import Abilities, devices
+from warpfit.plan.opencl import Abilities, devices, pyopencl
 
-cl = pytest.importorskip("pyopencl")
+skip_without_opencl()
+cl = pyopencl()
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,7 @@ def devices() -> list[Any]:
     if not found:
         raise TargetError(
             "no OpenCL device was found: install your GPU's OpenCL driver, "
-            "or pip install pocl-binary-distribution to use the CPU"
+            "or PoCL to use the CPU: conda install -c conda-forge pocl-cpu"
         )
     return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
 
