@@ -4,7 +4,7 @@ from detections import greedy_detections, load_list
 from numpy.testing import assert_allclose, assert_array_equal
 
 import warpfit as wf
-from warpfit.vision.device import head_tiles
+from warpfit.vision.device import head_serial, head_tiles
 
 
 def random_head(images, anchors, classes, per_class=False, box_type="float32", score_type="float16"):
@@ -72,11 +72,26 @@ def test_a_quota_for_each_class_of_best_labels(target, quota, class_agnostic):
     )
 
 
+def yolo_views(boxes, scores):
+    tensor = np.concatenate([boxes, scores], -1).transpose(0, 2, 1).copy()
+    tensor.flags.writeable = False
+    return tensor[:, :4].mT, tensor[:, 4:].mT
+
+
 @pytest.mark.parametrize("multi_label", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_views_of_a_yolo_tensor(target, multi_label):
-    tensor = np.concatenate(random_head(2, 75, 19, score_type="float32"), -1).transpose(0, 2, 1).copy()
-    tensor.flags.writeable = False
-    check(tensor[:, :4].mT, tensor[:, 4:].mT, box_format="cxcywh", multi_label=multi_label)
+    head = random_head(2, 75, 19, score_type="float32")
+    check(*yolo_views(*head), box_format="cxcywh", multi_label=multi_label)
+
+
+@pytest.mark.parametrize("layout", [yolo_views, lambda *dense: dense], ids=["views", "dense"])
+def test_lone_candidates_at_the_ends_of_strips(target, layout):
+    strip = head_serial.STRIP
+    boxes, scores = random_head(2, 2 * strip + 5, 3, score_type="float32")
+    scores[:] = 0
+    for k, anchor in enumerate([0, strip - 1, strip, 2 * strip - 1, 2 * strip, 2 * strip + 4]):
+        scores[k % 2, anchor, k % 3] = 1
+    check(*layout(boxes, scores), box_format="cxcywh")
 
 
 @pytest.mark.unchecked

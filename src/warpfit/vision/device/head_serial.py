@@ -5,7 +5,9 @@ from typing import Any
 import warpfit as wf
 from warpfit.vision.device.boxes import arithmetic_type
 from warpfit.vision.device.columns import LANES, Columns, Sorting, sorting_for
-from warpfit.vision.device.head import PIECE, Found, Head, most_candidates, most_kept
+from warpfit.vision.device.head import Found, Head, most_candidates, most_kept
+
+STRIP = 1024  # anchors that are sifted together
 
 
 def detect_serially(head: Head, out: Any, multi_label: bool) -> None:
@@ -51,29 +53,30 @@ def detect_images(
 
 def _gather(head: Head, image: Any, sorting: Sorting, multi_label: bool) -> Any:
     """Lists the candidates in order of number, and counts them."""
-    scores, count = head.scores_of(image), 0
-    for first in range(0, len(scores), PIECE):
-        promising = _promising_anchors(head, image, first)
-        while promising:
-            anchor, promising = first + wf.trailing_zeros(promising), promising & promising - 1
-            start = 0 if multi_label else head.best_class(image, anchor)
-            for label in range(start, head.classes if multi_label else start + 1):
-                if head.passes(image, anchor, label):
-                    sorting.put(count, scores[anchor, label], anchor * head.classes + label)
-                    count += 1
+    scores, count, room = head.scores_of(image), 0, wf.local(wf.uint32, STRIP)
+    for first in range(0, len(scores), STRIP):
+        promising = room[: len(scores) - first]
+        _mark_promising(head, image, first, promising)
+        for k in range(len(promising)):
+            if promising[k]:
+                anchor = first + k
+                start = 0 if multi_label else head.best_class(image, anchor)
+                for label in range(start, head.classes if multi_label else start + 1):
+                    if head.passes(image, anchor, label):
+                        sorting.put(count, scores[anchor, label], anchor * head.classes + label)
+                        count += 1
     return count
 
 
-def _promising_anchors(head: Head, image: Any, first: Any) -> Any:
-    """A bit for each of a PIECE of anchors. Vectors run along whichever axis is contiguous."""
-    scores, bits = head.scores_of(image), wf.uint32(0)
-    if head.floor is not None and scores.unit_axis == 0 and first + PIECE <= len(scores):
-        found = wf.vector(*[False] * PIECE)
+def _mark_promising(head: Head, image: Any, first: Any, promising: wf.Array) -> None:
+    """Which anchors from `first` on have a score above the floor. Memory is read in its own order."""
+    scores = head.scores_of(image)
+    if head.floor is not None and scores.unit_axis == 0:
+        for k in range(len(promising)):
+            promising[k] = 0
         for label in range(head.classes):
-            found |= wf.load(scores.T, (label, first), lanes=PIECE) > head.floor
-        if any(found):
-            bits = sum(wf.uint32(lane) << k for k, lane in enumerate(found))
+            for k in range(len(promising)):
+                promising[k] |= scores[first + k, label] > head.floor
     else:
-        for k in range(min(PIECE, len(scores) - first)):
-            bits |= wf.uint32(head.has_candidates(image, first + k)) << k
-    return bits
+        for k in range(len(promising)):
+            promising[k] = head.has_candidates(image, first + k)
