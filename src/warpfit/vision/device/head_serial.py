@@ -76,7 +76,7 @@ def _mark_promising(head: Head, image: Any, first: Any, promising: wf.Array) -> 
             promising[k] = 0
         for label in range(head.classes):
             for k in range(len(promising)):
-                promising[k] |= scores[first + k, label] > head.floor
+                promising[k] |= head.is_above_floor(scores[first + k, label])
     else:
         for k in range(len(promising)):
             promising[k] = head.has_candidates(image, first + k)
