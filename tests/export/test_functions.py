@@ -89,6 +89,18 @@ def test_names_and_docstrings_stay_text(device, tmp_path):
     assert out.tolist() == [1.5, 1.5]
 
 
+@pytest.mark.parametrize("target", ["cpu", "sm_75"])
+def test_messages_name_a_file_but_not_its_folder(export, tmp_path, target):
+    (file := tmp_path / "kernels.py").write_text(
+        "import warpfit as wf\n@wf.kernel(block=32)\ndef wait(x):\n    assert x[0] > 0\n    wf.barrier()\n"
+        "@wf.program\ndef run(x):\n    assert len(x) > 1\n    wait[1](x)\n"
+    )
+    text = export(f"{file}:run", target, "--arg", "x=int32[n]")[1].read_text()
+    assert '"kernels.py:4: assertion failed: x[0] > 0' in text
+    assert '"kernels.py:8: assertion failed: len(x) > 1' in text
+    assert tmp_path.name not in text
+
+
 def test_annotations_outrank_the_examples(device, tmp_path):
     @wf.program
     def mix(size_t: float, dim3: wf.uint32, mix_host: float):

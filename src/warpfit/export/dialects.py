@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from warpfit.emit.cpu import CpuPrinter
 from warpfit.emit.cuda import CudaPrinter
@@ -27,7 +26,7 @@ return __ushort_as_half(bits);"""
 
 class _Exported(KernelPrinter):
     def print_kernel(self, symbol: str) -> None:
-        self.line(comment(f"From {Path(self.kernel.at.file).name}, line {self.kernel.at.line}."))
+        self.line(comment(f"From {self.kernel.at.file}, line {self.kernel.at.line}."))
         super().print_kernel(symbol)  # type: ignore[safe-super]
 
 

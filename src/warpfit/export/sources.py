@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from warpfit.backends.cc import native_source
@@ -12,6 +13,7 @@ from warpfit.export.dialects import CxxHost, ExportedCpu, ExportedCuda, Exported
 from warpfit.export.entries import print_entries
 from warpfit.export.interface import Interface
 from warpfit.ir import nodes as n
+from warpfit.ir.visit import map_functions, rewrite
 from warpfit.plan import Chip
 
 _AS_WARPFIT_COMPILES = """// Every target rounds a product before it adds to it.
@@ -45,10 +47,19 @@ def source(name: str, module: n.Module, chip: Chip, interface: Interface, as_c: 
         seen.add(include[1])
         return _OWN_INCLUDE.sub(expand, native_source(include[1])) + "\n"
 
+    module = map_functions(module, lambda f: rewrite(f, _without_folder, n.Kernel, *n.Stmt.__subclasses__()))
     parts = (_in_c if as_c else _in_cxx)(name, module, chip, interface)
     text = _OWN_INCLUDE.sub(expand, "\n\n".join(part.strip() for part in parts) + "\n")
     head = [_AS_WARPFIT_COMPILES] * as_c + [_QUIET, f'#include "{name}.h"']
     return re.sub(r"\n{3,}", "\n\n", "\n\n".join([*head, text]))
+
+
+def _without_folder(node: n.Stmt | n.Kernel) -> n.Node:
+    """Every install exports the same text, and none tells where it is."""
+    at = node.at._replace(file=Path(node.at.file).name)
+    if isinstance(node, n.Assert) and node.message[0] == str(node.at):
+        node = replace(node, message=(str(at), *node.message[1:]))
+    return replace(node, at=at)
 
 
 def _in_c(name: str, module: n.Module, chip: Chip, interface: Interface) -> list[str]:

@@ -348,7 +348,7 @@ class Frame(Evaluator):
         # `assert False` marks a path that must not run; any other known failure is reported now.
         if condition is False and not isinstance(node.test, ast.Constant):
             raise CompileError("assertion failed: " + "".join(x if isinstance(x, str) else "?" for x in text))
-        text = (f"{self.cx.at}: assertion failed: ", *text)
+        text = (str(self.cx.at), ": assertion failed: ", *text)
         if effects:
             with self.cx.if_(operators.negate(condition)):
                 self.cx.statements += effects
