@@ -40,6 +40,19 @@ def test_a_tree_reduction_through_volatile_shared_memory(target, half):
     assert_same(total, level[0] + level[1])
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, at signalling NaNs
+@pytest.mark.parametrize("lanes", [2, 16])
+def test_every_half_widens_exactly_in_a_vector(target, lanes):
+    @wf.kernel
+    def widen(x, out):
+        for i in wf.grid(len(x) // lanes):
+            wf.store(out, i * lanes, wf.float32(wf.load(x, i * lanes, lanes=lanes)))
+
+    halves, out = np.arange(2**16, dtype=np.uint16).view(np.float16), np.zeros(2**16, np.float32)
+    widen(halves, out)
+    assert_same(out, halves.astype(np.float32))
+
+
 @pytest.mark.parametrize("chip", CHIPS)
 def test_it_compiles_for_every_generation(chip):
     if chip not in nvrtc.supported_architectures():

@@ -29,6 +29,14 @@ union {{ __typeof__(a) whole; {mask} mask; part parts[sizeof a / sizeof(part)]; 
 for (unsigned k = 0; k < sizeof a / sizeof(part); k++) x.parts[k] = (part)(x.parts[k] {operator} y.parts[k]);
 return x.mask;"""
 
+# GCC does not vectorise the scalar conversion across lanes. The shifts by 31 are comparisons of any width.
+_FROM_HALVES = """
+{ints} bits = __builtin_convertvector(a, {ints}), size = bits & 0x7fff;
+{ints} is_tiny = (size - 0x400) >> 31, is_special = (0x7bff - size) >> 31;
+{ints} tiny = ({ints})(__builtin_convertvector(size, {floats}) * 5.9604645e-08f);  // 2^-24
+{ints} other = (size << 13) + 0x38000000 + (is_special & 0x38000000);
+return ({floats})((is_tiny & tiny) | (~is_tiny & other) | ((size - bits) & ~0x7fffffff));"""
+
 _REPR = """
 static inline const char *wf_repr(char *text, double a) {
   if (a != a) return "nan";
@@ -132,6 +140,8 @@ class CPrinter(SoftHalves, StatementPrinter):
                 return self.converted(type, value)
             case n.Cast(_, value) if _is_plain(type) and value.type.kind == "bool":
                 return self.converted(type, Code(value.type, f"-{self.text(value, Level.ATOM)}", Level.UNARY))
+            case n.Cast(_, value) if (type.scalar, value.type.scalar) == (t.float32, t.float16):
+                return self.widened(type, value)
             case n.Apply(op=Op.SELECT, args=(mask, chosen, other)) if mask.type.lanes > 1:
                 return self.call(type, self.blend(type), [mask, chosen, other])
             case n.Apply(op=Op.SELECT):
@@ -176,6 +186,11 @@ class CPrinter(SoftHalves, StatementPrinter):
 
     def converted(self, type: DType, value: Expr) -> Code:
         return Code(type, f"__builtin_convertvector({self.text(value)}, {self.type(type)})")
+
+    def widened(self, type: DType, halves: Expr) -> Code:
+        body = _FROM_HALVES.format(ints=self.type(t.int32.with_lanes(type.lanes)), floats=self.type(type))
+        name = self.helper(f"wf_{tag(halves.type)}_to_{tag(type)}", type, {"a": halves.type}, lambda: body)
+        return self.call(type, name, [halves])
 
     def blend(self, type: DType) -> str:
         def body() -> str:
