@@ -28,6 +28,22 @@ def argument_parser(
     return parser
 
 
+def nms_case(name: str, function: str) -> tuple[list[np.ndarray], float, np.ndarray]:
+    """The arrays and the threshold for `nms` or `batched_nms` on a real list, and the right answer."""
+    stored = load_list(name)
+    arrays, threshold = [stored["boxes"], stored["scores"]], float(stored["iou_threshold"])
+    if function == "batched_nms":
+        return [*arrays, stored["classes"].astype(np.int64)], threshold, stored["keep_by_class"]
+    return arrays, threshold, stored["keep"]
+
+
+def verdict(keep: np.ndarray, expected: np.ndarray) -> str:
+    if np.array_equal(keep, expected):
+        return "exact"
+    extra, missing = len(np.setdiff1d(keep, expected)), len(np.setdiff1d(expected, keep))
+    return f"{extra} extra, {missing} missing" if extra or missing else "another order"
+
+
 def synchronize(device: str) -> None:
     if device == "cuda":
         torch.cuda.synchronize()

@@ -7,7 +7,16 @@ from functools import partial
 import numpy as np
 import torch
 import torchvision
-from harness import LISTS, argument_parser, load_list, median_wall_us, print_header, print_row, run_once
+from harness import (
+    LISTS,
+    argument_parser,
+    median_wall_us,
+    nms_case,
+    print_header,
+    print_row,
+    run_once,
+    verdict,
+)
 from nms_chart import Times, draw
 
 import warpfit as wf
@@ -16,23 +25,13 @@ COLUMNS = ["List", "Function", "Boxes", "torchvision µs", "warpfit µs", "Speed
 COLUMNS += ["torchvision MB", "warpfit MB", "torchvision's answer"]
 
 
-def verdict(keep: np.ndarray, expected: np.ndarray) -> str:
-    if np.array_equal(keep, expected):
-        return "exact"
-    extra, missing = len(np.setdiff1d(keep, expected)), len(np.setdiff1d(expected, keep))
-    return f"{extra} extra, {missing} missing" if extra or missing else "another order"
-
-
 def compare(name: str, function: str, device: str) -> Times | None:
     """Prints one row. Gives None if warpfit's answer is wrong."""
-    stored = load_list(name)
-    arrays, expected = [stored["boxes"], stored["scores"]], stored["keep"]
-    if function == "batched_nms":
-        arrays, expected = [*arrays, stored["classes"].astype(np.int64)], stored["keep_by_class"]
-    arguments = *(torch.from_numpy(array).to(device) for array in arrays), float(stored["iou_threshold"])
+    arrays, threshold, expected = nms_case(name, function)
+    arguments = *(torch.from_numpy(array).to(device) for array in arrays), threshold
     ours = partial(getattr(wf, function), *arguments)
     theirs = partial(getattr(torchvision.ops, function), *arguments)
-    row = partial(print_row, name, f"`{function}`", f"{len(stored['boxes']):,}")
+    row = partial(print_row, name, f"`{function}`", f"{len(arrays[0]):,}")
 
     our_keep, our_mb = run_once(ours, device)
     if not np.array_equal(our_keep, expected):
@@ -49,7 +48,7 @@ def compare(name: str, function: str, device: str) -> Times | None:
         our_mb,
         verdict(their_keep, expected),
     )
-    return Times(len(stored["boxes"]), their_us, our_us)
+    return Times(len(arrays[0]), their_us, our_us)
 
 
 def main() -> None:

@@ -10,12 +10,13 @@ import pyopencl.array
 import pyopencl.tools
 import torch
 import torchvision
-from harness import LISTS, argument_parser, load_list, median_wall_us, print_header, print_row
+from harness import LISTS, argument_parser, median_wall_us, nms_case, print_header, print_row, verdict
 
 import warpfit as wf
 from warpfit.plan.opencl import find_device
 
 BACK_TO_BACK = 20  # so that the device, not the host, sets the time
+COLUMNS = ["List", "Function", "Boxes", "torchvision µs", "warpfit µs", "Speed-up", "torchvision's answer"]
 
 
 def finished_us(queue: cl.CommandQueue, call: Callable[[], object], times: int = 1) -> float:
@@ -28,20 +29,17 @@ def finished_us(queue: cl.CommandQueue, call: Callable[[], object], times: int =
 
 
 def compare_nms(queue: cl.CommandQueue, upload: Callable, name: str, function: str, device: str) -> None:
-    stored = load_list(name)
-    arrays, expected = [stored["boxes"], stored["scores"]], stored["keep"]
-    if function == "batched_nms":
-        arrays, expected = [*arrays, stored["classes"].astype(np.int64)], stored["keep_by_class"]
-    threshold = float(stored["iou_threshold"])
+    arrays, threshold, expected = nms_case(name, function)
     ours = partial(getattr(wf, function), *map(upload, arrays), threshold)
     theirs = partial(
         getattr(torchvision.ops, function), *(torch.from_numpy(x).to(device) for x in arrays), threshold
     )
     if not np.array_equal(ours().get(), expected):
         sys.exit(f"warpfit's {function} is wrong on {name}.")
+    their_answer = verdict(theirs().cpu().numpy(), expected)
     their_us, our_us = median_wall_us(theirs, device), finished_us(queue, ours)
     cells = f"{len(arrays[0]):,}", f"{their_us:,.0f}", f"{our_us:,.0f}", f"{their_us / our_us:.1f}"
-    print_row(name, f"`{function}`", *cells)
+    print_row(name, f"`{function}`", *cells, their_answer)
 
 
 @wf.fuse
@@ -79,8 +77,7 @@ def main() -> None:
         f"{queue.device.name} on {queue.device.platform.version}",
     ]
 
-    columns = ["List", "Function", "Boxes", "torchvision µs", "warpfit µs", "Speed-up"]
-    print_header("Median wall time of one call.", options.device, software, columns)
+    print_header("Median wall time of one call.", options.device, software, COLUMNS)
     for name in options.lists:
         for function in ("nms", "batched_nms"):
             compare_nms(queue, upload, name, function, options.device)
