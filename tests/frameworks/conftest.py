@@ -1,4 +1,5 @@
 import gc
+from contextlib import contextmanager
 
 import pytest
 
@@ -9,6 +10,14 @@ def device(request):
 
 
 @pytest.fixture
-def no_garbage():
-    """CUDA abandons a capture during which the collector frees what an earlier test left."""
-    gc.collect()
+def capture():
+    """As the manual advises, since earlier tests leave old graphs and JAX's threads in this process."""
+    torch = pytest.importorskip("torch")
+
+    @contextmanager
+    def capturing():
+        gc.collect()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            yield graph
+
+    return capturing

@@ -1,6 +1,7 @@
 """On JAX's default device, which is a GPU if it has one."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -101,3 +102,16 @@ def test_tracing_is_refused():
     for function in (wf.sum, wf.fuse(lambda x: x.sum()), lambda x: first_doubled(x, None)):
         with pytest.raises(TypeError, match="being traced by JAX"):
             jax.grad(function)(jnp.ones(3))
+
+
+@pytest.mark.gpu
+def test_a_thread_local_capture_survives_jaxs_threads(capture):
+    torch = pytest.importorskip("torch")
+    assert wf.sum(jnp.ones(9)) == 9
+    x = torch.zeros(9, device="cuda")
+    with capture() as graph:
+        time.sleep(6)  # JAX polls its streams every 5 seconds
+        total = wf.sum(x)
+    x += 2
+    graph.replay()
+    assert total == 18

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from detections import greedy_detections, load_list, plain_soft_nms
+from jit import scripts
 
 import warpfit as wf
 
@@ -111,9 +112,9 @@ def test_nms_takes_and_gives_cupy_arrays(cupy):
 
 
 @pytest.mark.gpu
-def test_a_program_replays_in_a_graph_but_a_read_is_refused(torch, no_garbage):
+def test_a_program_replays_in_a_graph_but_a_read_is_refused(torch, capture):
     x, boxes = torch.zeros(1000, device="cuda"), torch.rand(9, 4, device="cuda")
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capture() as graph:
         add_two(x)
         with pytest.raises(wf.TargetError, match="graph"):
             wf.nms(boxes, boxes[:, 0], 0.5)
@@ -167,10 +168,10 @@ def test_a_head_and_soft_nms_give_tensors(torch, device, score_type):
 
 
 @pytest.mark.gpu
-def test_a_head_replays_in_a_graph_on_new_data(torch, no_garbage):
+def test_a_head_replays_in_a_graph_on_new_data(torch, capture):
     data = load_list("head_batch4")
     boxes, scores = torch.zeros(4, 6000, 4, device="cuda"), torch.zeros(4, 6000, 80, device="cuda")
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capture() as graph:
         found = wf.multiclass_nms(boxes, scores, score_threshold=0.001, iou_threshold=0.7)
     for images in ([0, 1, 2, 3], [3, 3, 0, 1]):
         boxes[:], scores[:] = torch.tensor(data["boxes"][images]), torch.tensor(data["scores"][images])
@@ -181,10 +182,10 @@ def test_a_head_replays_in_a_graph_on_new_data(torch, no_garbage):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["deploy_group", "eval_multilabel", "crowd_faces"])
-def test_padded_nms_replays_in_a_graph_on_new_data(torch, name, no_garbage):
+def test_padded_nms_replays_in_a_graph_on_new_data(torch, name, capture):
     data = load_list(name)
     boxes, scores = (torch.zeros(data[key].shape, device="cuda") for key in ("boxes", "scores"))
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capture() as graph:
         keep, count = wf.nms_padded(boxes, scores, float(data["iou_threshold"]))
     graph.replay()
     assert count == len(keep)
@@ -192,6 +193,23 @@ def test_padded_nms_replays_in_a_graph_on_new_data(torch, name, no_garbage):
     graph.replay()
     assert count == len(data["keep"])
     assert keep.tolist() == [*data["keep"], *[-1] * (len(keep) - len(data["keep"]))]
+
+
+@pytest.mark.gpu
+def test_the_first_call_of_all_compiles_inside_a_capture_of_the_strictest_mode(torch, tmp_path):
+    code = """
+        import torch
+        from detections import load_list
+
+        data = load_list("crowd_faces")
+        boxes, scores = (torch.tensor(data[key], device="cuda") for key in ("boxes", "scores"))
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="global"):
+            keep, count = wf.nms_padded(boxes, scores, float(data["iou_threshold"]))
+        graph.replay()
+        print(*keep[:count].tolist())
+    """
+    kept = scripts.run(tmp_path, code, WARPFIT_CACHE_DIR=str(tmp_path / "cache"))
+    assert list(map(int, kept)) == load_list("crowd_faces")["keep"].tolist()
 
 
 @pytest.mark.gpu

@@ -115,10 +115,10 @@ def test_autocast_changes_nothing(device):
 @pytest.mark.parametrize(
     "name", sorted({*OPERATORS} - {"nms", "batched_nms", "soft_nms", "compress", "flatnonzero"})
 )
-def test_fixed_shapes_replay_in_a_graph_from_a_side_stream(name, no_garbage):
+def test_fixed_shapes_replay_in_a_graph_from_a_side_stream(name, capture):
     arrays = inputs("cuda")
     CALLS[name](getattr(wf, name), *arrays)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capture() as graph:
         found = CALLS[name](getattr(wf, name), *arrays)
     for array in arrays:
         array.copy_(array.flip(0))

@@ -52,8 +52,8 @@ static wf_status checked(wf_call *call, const char *action, int error) {
     return wf_fail(call, WF_CHECK, "a kernel failed an assertion, whose message it has printed; "
                    "CUDA cannot be used again in this process, so debug it under wf.target(\"sim\")");
   if (error == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
-    return wf_fail(call, WF_TARGET, "an earlier call spoiled this graph capture, as freeing an old graph does; "
-                   "warm up and call gc.collect() before capturing");
+    return wf_fail(call, WF_TARGET, "something else spoiled this graph capture, such as another thread's use of CUDA "
+                   "or the freeing of an old graph; call gc.collect(), and then capture in thread-local mode");
   return wf_fail(call, WF_TARGET, "%s failed with %s; an earlier kernel may be at fault, "
                  "which wf.target(\"sim\") would show", action, name);
 }
