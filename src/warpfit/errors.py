@@ -28,6 +28,25 @@ class CheckError(Error, AssertionError):
     """A running kernel or program failed an `assert` or broke a rule of the language."""
 
 
+class BoundsError(CheckError, IndexError):
+    """A subscript is out of bounds."""
+
+
+class DivisionError(CheckError, ZeroDivisionError):
+    """A Python number is divided by zero."""
+
+
+class RangeError(CheckError, OverflowError, ValueError):
+    """A number does not fit where it is going."""
+
+
+def failed_check(message: str) -> CheckError:
+    """Compiled code has one status for every check, and begins the message with what went wrong."""
+    kinds: dict[str, type[CheckError]] = {"out of bounds": BoundsError, "out of range": RangeError}
+    kinds |= dict.fromkeys(("division by zero", "integer division by zero"), DivisionError)
+    return kinds.get(message.partition(":")[0], CheckError)(message)
+
+
 class TargetError(Error):
     """A target, or a tool that it needs, is missing or has failed."""
 

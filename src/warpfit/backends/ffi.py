@@ -24,7 +24,7 @@ Reply = bytes | int | None  # anything but bytes is the result itself
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}  # DLPack's
 _DTYPES = {(_CODES[dtype.kind], dtype.bits): dtype for dtype in t.BY_NAME.values()}
 _ERRORS = (
-    errors.CheckError,
+    errors.failed_check,
     errors.ArgumentError,
     errors.FitError,
     errors.TargetError,

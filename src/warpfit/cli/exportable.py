@@ -189,7 +189,7 @@ def mean(x: wf.Array, out: wf.Array) -> None:
     divide(sums, x.shape[-1], out)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def divide(sums: wf.Array, count: int, out: wf.Array) -> None:
     for i in wf.grid(math.prod(out.shape)):
         out[position(out.shape, i)] = sums[position(out.shape, i)] / count

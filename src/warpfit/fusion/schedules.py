@@ -84,7 +84,7 @@ def stretches(loops: tuple[int, ...], extents: Any, lanes: int) -> Any:
     return whole, Stretch(loops, (*counts[:-1], rest), vectors * lanes)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def across(array: Any, scalar: Any, extent: Any, formula: wf.Const[Formula], lanes: wf.Const[int]) -> None:
     def run(rows: Stretch, index: Any) -> None:
         share = Share(formula, stretches(formula.inner, extent, 1), part_of(formula, extent, index))
@@ -99,7 +99,7 @@ def across(array: Any, scalar: Any, extent: Any, formula: wf.Const[Formula], lan
                 run(rows, (*position(rows.counts[:-1], line), place))
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def along_alone(
     array: Any,
     scalar: Any,
@@ -115,7 +115,7 @@ def along_alone(
         share.run(rows.at(origin(formula, array, scalar), index), held=held)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def along(
     array: Any,
     scalar: Any,

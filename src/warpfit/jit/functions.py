@@ -67,7 +67,9 @@ class Kernel(Dispatcher, KernelDefinition, Picklable, Generic[P]):
         Launcher(self, grid, block).lower_call(cx, *self._by_position(arguments))
 
     def _recipe(self) -> Recipe:
-        return (self.function, self.block, self.fast_math), {"_annotation_names": self._annotation_names}
+        return (self.function, self.block, self.fast_math, self.checked), {
+            "_annotation_names": self._annotation_names
+        }
 
 
 def plain_grid(grid: Any) -> tuple[int, ...]:
@@ -98,15 +100,20 @@ class Program(Dispatcher, ProgramDefinition, Picklable, Generic[P, R]):
 @overload
 def kernel(function: Callable[P, None], /) -> Kernel[P]: ...
 @overload
-def kernel(*, block: Any = None, fast_math: bool = False) -> Callable[[Callable[P, None]], Kernel[P]]: ...
-def kernel(function: Any = None, /, *, block: Any = None, fast_math: bool = False) -> Any:
+def kernel(
+    *, block: Any = None, fast_math: bool = False, checked: bool = True
+) -> Callable[[Callable[P, None]], Kernel[P]]: ...
+def kernel(
+    function: Any = None, /, *, block: Any = None, fast_math: bool = False, checked: bool = True
+) -> Any:
     """Makes a function the code of one GPU thread.
 
     `block` fixes the threads of a block. `fast_math` allows fused and approximate float32 arithmetic.
+    `checked=False` leaves subscripts, divisors and conversions to the checker.
     """
     if function is None:
-        return lambda function: Kernel(function, block, fast_math)
-    return Kernel(function, block, fast_math)
+        return lambda function: Kernel(function, block, fast_math, checked)
+    return Kernel(function, block, fast_math, checked)
 
 
 def program(function: Callable[P, R], /) -> Program[P, R]:

@@ -50,7 +50,7 @@ def call(
         return a.cast(value, v.as_dtype(function).with_lanes(a.type_of(value).lanes))
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
         if function.__name__ == "_replace":
-            return v.at_compile_time(function, *args, **keywords)
+            return cx.compute(function, *args, **keywords)
         function, args = function.__func__, [function.__self__, *args]
     if isinstance(function, Closure):
         return inline(
@@ -72,7 +72,7 @@ def call(
     if not callable(function):
         raise CompileError(f"{v.describe(function)} cannot be called; index arrays with square brackets")
     if static or (isinstance(function, type) and issubclass(function, tuple)):
-        return v.at_compile_time(function, *args, **keywords)
+        return cx.compute(function, *args, **keywords)
     remedy = "use one of wf's functions, or write a helper in plain Python"
     if isinstance(function, type) and function.__module__ != "builtins":
         remedy = "group them in a NamedTuple"

@@ -15,6 +15,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 from warpfit.errors import CompileError
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.builder import Builder
+from warpfit.language import compile_time
 from warpfit.language.captures import Captures
 from warpfit.language.values import Symbolic, Value, normalise
 from warpfit.plan import Chip, Dim3
@@ -60,6 +61,7 @@ class Context(Builder):
         self.variables: dict[Hashable, n.Var] = {}
         self.block: Dim3 | None = None
         self.rank = 1
+        self.checked = True
         self.in_grid_loop = False
         self.loop_depth = 0
         self.name_hint = ""
@@ -97,6 +99,10 @@ class Context(Builder):
         with super().nested() as statements:
             yield statements
         self.nesting -= 1
+
+    def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Value:
+        """Every call into the author's Python objects goes through here."""
+        return compile_time.compute(self.unit.captures, function, *args, **kwargs)
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps

@@ -40,7 +40,6 @@ _REMEDIES: dict[type[ast.AST], str] = {
     ast.With: "put it around the call instead",
 }
 _CONVERSIONS: dict[int, Callable[[Value], Value]] = {
-    -1: lambda value: value,
     ord("s"): str,
     ord("r"): repr,
     ord("a"): ascii,
@@ -174,7 +173,9 @@ class Evaluator(ABC):
         value = self.evaluate(node.value)
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
         if v.is_static(value):
-            return v.at_compile_time(format, _CONVERSIONS[node.conversion](value), spec)
+            if node.conversion in _CONVERSIONS:
+                value = self.cx.compute(_CONVERSIONS[node.conversion], value)
+            return self.cx.compute(format, value, spec)
         if not spec:
             return v.Text(message(value))
         scalar = a.expr(v.number(value))
@@ -192,7 +193,7 @@ class Evaluator(ABC):
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
-            return operators.negate(self.condition(node.operand))
+            return operators.negate(self.cx, self.condition(node.operand))
         return operators.operate(self.cx, type(node.op), self.evaluate(node.operand))
 
     def on_Compare(self, node: ast.Compare) -> Value:
@@ -203,7 +204,7 @@ class Evaluator(ABC):
             operands[1] = v.map_expressions(self._pin, operands[1])
             result = operators.compare(self.cx, type(node.ops[k]), *operands)
             return self.choose(
-                operators.truth(result), lambda: chain(lambda: operands[1], k + 1), lambda: False
+                operators.truth(self.cx, result), lambda: chain(lambda: operands[1], k + 1), lambda: False
             )
 
         return chain(partial(self.evaluate, node.left), 0)
@@ -222,7 +223,9 @@ class Evaluator(ABC):
             # Where the left side decides and is a bool, its value is known.
             decided = not conjunction if isinstance(result, n.Expr) and result.type is t.bool_ else result
             branches: list[Thunk] = [partial(evaluate, operand), partial(v.normalise, decided)]
-            result = self.choose(operators.truth(result), *(branches if conjunction else branches[::-1]))
+            result = self.choose(
+                operators.truth(self.cx, result), *(branches if conjunction else branches[::-1])
+            )
             result = operators.bounded(self.cx, result)
         return result
 
@@ -230,7 +233,7 @@ class Evaluator(ABC):
         """A bool, known now or at run time."""
         if isinstance(node, ast.BoolOp):
             return self.on_BoolOp(node, self.condition)
-        return operators.truth(self.evaluate(node))
+        return operators.truth(self.cx, self.evaluate(node))
 
     def choose(self, condition: bool | n.Expr, then: Thunk, otherwise: Thunk) -> Value:
         """The value of one branch, with only that branch's effects."""

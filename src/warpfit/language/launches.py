@@ -27,10 +27,13 @@ FIRST_CHOICE_OF_THREADS = 256
 class KernelDefinition(Definition, Callee):
     noun = "a kernel"
 
-    def __init__(self, function: Callable[..., Any], block: Any = None, fast_math: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], block: Any = None, fast_math: bool = False, checked: bool = True
+    ) -> None:
         super().__init__(function)
         self.block = None if block is None else block_shape(block)
         self.fast_math = fast_math
+        self.checked = checked
 
     def chosen_block(self, block: Any) -> Dim3 | None:
         """The block of one launch: its own if it names one, else the kernel's, else None for the planner."""
@@ -123,7 +126,7 @@ class Launcher(Callee):
             block = self.block or ((threads, 1, 1) if self.grid or rank == 1 else None)
 
             def lower_body(cx: Context) -> None:
-                cx.block, cx.rank = block, rank
+                cx.block, cx.rank, cx.checked = block, rank, definition.checked
                 inline(cx, source, definition.function, arguments, is_kernel=True)
 
             body, at = settle(unit, "kernel", lower_body).body, n.Location(source.file, source.node.lineno)

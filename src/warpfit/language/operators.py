@@ -55,7 +55,7 @@ def operate(cx: Context, kind: type[ast.AST], *operands: Value) -> Value:
         raise CompileError("text takes run-time values only through an f-string, as in f'{x}'")
     if not any(isinstance(x, (n.Expr, View, v.Symbolic)) for x in operands):
         if op not in n.COMPARISONS or v.is_static(operands):
-            return v.normalise(v.at_compile_time(in_python, *operands))
+            return v.normalise(cx.compute(in_python, *operands))
         return _compare_tuples(cx, kind, *operands)
     numbers = [v.number(x) for x in operands]
     return v.normalise(a.compare(op, *numbers) if op in n.COMPARISONS else a.operate(op, *numbers, at=cx.at))
@@ -76,10 +76,10 @@ def compare(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Valu
         return (left is right) == (kind is ast.Is)
     if kind in (ast.In, ast.NotIn):
         if v.is_static((left, right)):
-            found = v.at_compile_time(operator.contains, right, left)
+            found = cx.compute(operator.contains, right, left)
         else:
             found = combine(cx, ast.BitOr, [operate(cx, ast.Eq, left, x) for x in unpack(cx, right)], False)
-        return found if kind is ast.In else negate(found)
+        return found if kind is ast.In else negate(cx, found)
     return operate(cx, kind, left, right)
 
 
@@ -104,14 +104,14 @@ def combine(cx: Context, kind: type[ast.AST], items: Iterable[Value], start: Val
     return reduce(lambda total, item: bounded(cx, operate(cx, kind, total, item)), items, start)
 
 
-def truth(value: Value) -> bool | n.Expr:
+def truth(cx: Context, value: Value) -> bool | n.Expr:
     if isinstance(value, View):
         raise CompileError("an array is neither true nor false; test len(x), an element, or `x is None`")
-    return v.normalise(a.truth(value)) if isinstance(value, n.Expr) else v.at_compile_time(bool, value)  # type: ignore[no-any-return]
+    return v.normalise(a.truth(value)) if isinstance(value, n.Expr) else cx.compute(bool, value)  # type: ignore[no-any-return]
 
 
-def negate(value: Value) -> Value:
-    condition = truth(value)
+def negate(cx: Context, value: Value) -> Value:
+    condition = truth(cx, value)
     return not condition if isinstance(condition, bool) else a.negation(condition)
 
 
@@ -164,7 +164,7 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
     elif isinstance(owner, v.Symbolic):
         raise CompileError(f"{v.describe(owner)} has no attribute {name} here; read it outside")
     else:
-        return v.at_compile_time(cx.unit.captures.attribute, owner, name)
+        return cx.compute(cx.unit.captures.attribute, owner, name)
     if name not in known:
         raise CompileError(f"{v.describe(owner)} has no attribute {name}; it has {', '.join(known)}")
     return known[name]
@@ -194,7 +194,7 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
     if isinstance(index, n.Const):
         index = index.value
     if v.is_static(index):
-        return v.at_compile_time(operator.getitem, owner, index)
+        return cx.compute(operator.getitem, owner, index)
     if not (isinstance(owner, Sequence) and owner and v.is_number(index)):
         raise CompileError(
             f"{v.describe(owner)} cannot be indexed with {v.describe(index)} at run time; "
@@ -235,8 +235,8 @@ def unpack(cx: Context, value: Value, count: int | None = None) -> tuple[Value, 
             "use a tuple, or a plain for loop over a range"
         )
     if isinstance(value, Sized):
-        cx.spend(v.at_compile_time(len, value) // 8)
+        cx.spend(cx.compute(len, value) // 8)
         return tuple(map(cx.resolve, value))
-    items = v.at_compile_time(tuple, islice(value, MAX_STEPS + 1))
+    items = cx.compute(tuple, islice(value, MAX_STEPS + 1))
     cx.spend(len(items))
     return tuple(map(cx.resolve, items))

@@ -61,13 +61,13 @@ def _extreme(op: Op) -> Callable[..., Value]:
 def _any(cx: Context, items: Value) -> Value:
     if isinstance(items, n.Expr) and items.type.lanes > 1:
         return n.Apply(t.bool_, Op.ANY, (a.cast(items, t.bool_.with_lanes(items.type.lanes)),))
-    return combine(cx, ast.BitOr, map(operators.truth, unpack(cx, items)), False)
+    return combine(cx, ast.BitOr, [operators.truth(cx, x) for x in unpack(cx, items)], False)
 
 
 def _all(cx: Context, items: Value) -> Value:
     if isinstance(items, n.Expr) and items.type.lanes > 1:
         return a.negation(_any(cx, a.negation(a.cast(items, t.bool_.with_lanes(items.type.lanes)))))
-    return combine(cx, ast.BitAnd, map(operators.truth, unpack(cx, items)), True)
+    return combine(cx, ast.BitAnd, [operators.truth(cx, x) for x in unpack(cx, items)], True)
 
 
 def _to_int(rounding: Intrinsic[..., Any]) -> Callable[..., Value]:
@@ -115,16 +115,14 @@ _lowers(any, _any)
 _lowers(all, _all)
 _lowers(sum, lambda cx, items, start=0: combine(cx, ast.Add, unpack(cx, items), start))
 _lowers(divmod, lambda cx, x, y: (operate(cx, ast.FloorDiv, x, y), operate(cx, ast.Mod, x, y)))
-_lowers(bool, lambda cx, x: operators.truth(x))
+_lowers(bool, lambda cx, x: operators.truth(cx, x))
 _lowers(int, lambda cx, x: a.cast(v.number(x), t.weak_int))
 _lowers(float, lambda cx, x: a.cast(v.number(x), t.weak_float))
 _lowers(round, _to_int(maths.rint))
-_lowers(enumerate, lambda cx, items, start=0: tuple(v.at_compile_time(enumerate, unpack(cx, items), start)))
+_lowers(enumerate, lambda cx, items, start=0: tuple(cx.compute(enumerate, unpack(cx, items), start)))
 _lowers(
     zip,
-    lambda cx, *all, strict=False: v.at_compile_time(
-        tuple, zip(*(unpack(cx, x) for x in all), strict=strict)
-    ),
+    lambda cx, *all, strict=False: cx.compute(tuple, zip(*(unpack(cx, x) for x in all), strict=strict)),
 )
 for _container in (tuple, list):
     _lowers(_container, lambda cx, items: unpack(cx, items))

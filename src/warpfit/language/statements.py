@@ -350,7 +350,7 @@ class Frame(Evaluator):
             raise CompileError("assertion failed: " + "".join(x if isinstance(x, str) else "?" for x in text))
         text = (str(self.cx.at), ": assertion failed: ", *text)
         if effects:
-            with self.cx.if_(operators.negate(condition)):
+            with self.cx.if_(operators.negate(self.cx, condition)):
                 self.cx.statements += effects
                 self.cx.emit(n.Assert(a.expr(False), text))
         else:

@@ -177,13 +177,3 @@ def choice(what: str, value: Value, options: tuple[Any, ...]) -> Any:
     if not is_static(value) or value not in options:
         raise CompileError(f"{what} is one of {', '.join(map(repr, options))}, fixed at compile time")
     return value
-
-
-def at_compile_time(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Value:
-    """Lets Python compute, and reports its failure as the kernel's."""
-    try:
-        return function(*args, **kwargs)
-    except CompileError:
-        raise
-    except Exception as error:
-        raise CompileError(f"at compile time, Python raised {type(error).__name__}: {error}") from error

@@ -79,7 +79,7 @@ def suppress_rows(
         sift(rows, None, 0, 0, chosen.count, out, wf.scratch(wf.int32, (images, n)))
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def list_indices(chosen: Any, indices: Any, out: wf.Array, count: Any) -> None:
     for image, k in wf.grid(*out.shape):
         out[image, k] = indices[image, chosen.anchors[image, k]] if k < chosen.count[image] else -1
@@ -87,13 +87,13 @@ def list_indices(chosen: Any, indices: Any, out: wf.Array, count: Any) -> None:
         count[image, 0] = chosen.count[image]
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def clear_rows(rows: wf.Array) -> None:
     for place in wf.grid(*rows.shape):
         rows[place] = -1
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def copy_rows(chosen: Any, data: wf.Array, rows: wf.Array) -> None:
     for image, k, column in wf.grid(*chosen.anchors.shape, data.shape[2]):
         if k < chosen.count[image]:

@@ -54,7 +54,7 @@ def choose_by_class(
     return None if is_tvm else int(starts[len(starts) - 1])
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def list_triples(
     starts: wf.Array, anchors: wf.Array, classes: int, out: wf.Array, total: wf.Array | None
 ) -> None:
@@ -73,7 +73,7 @@ def list_triples(
             total[i] = found
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def list_by_image(
     starts: wf.Array,
     anchors: wf.Array,

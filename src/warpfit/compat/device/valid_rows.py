@@ -61,7 +61,7 @@ def sift(
     chain_tiles(launch, len(data), tiles, operator.add, wf.uint32(0))
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def sift_tiles(
     sieve: Any, out: Any, chain: Any, tiles: int, items: wf.Const[int], columns: wf.Const[Any]
 ) -> None:
@@ -123,7 +123,7 @@ def pad(x: wf.Array, start: Any, count: Any) -> None:
                 x[place + i] = -1
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def sift_serially(sieve: Any, out: Any) -> None:
     images, n, width = sieve.data.shape
     rows = out.elements.reshape(images, n, width)

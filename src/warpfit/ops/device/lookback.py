@@ -128,7 +128,7 @@ def scan_in_place(x: wf.Array, op: Operator, identity: Any) -> None:
     scan_totals[row_count(x), block_of(256)](x, op, identity)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def scan_totals(x: wf.Array, op: wf.Const[Operator], identity: Any) -> None:
     totals, carried = row(x, wf.block_idx.x), identity
     for first in range(0, len(totals), wf.block_dim.x):

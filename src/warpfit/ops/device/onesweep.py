@@ -87,7 +87,7 @@ def digit_of(value: Any, descending: Any, step: Any) -> Any:
     return int(word >> wf.uint32(step * digit_bits()) % word.dtype.bits & digits() - 1)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def count_digits(keys: wf.Array, descending: bool, histogram: wf.Array, parts: int) -> None:
     number, part = divmod(wf.block_idx.x, max(parts, 1))
     passes, n = histogram.shape[1], keys.shape[-1]
@@ -109,7 +109,7 @@ def count_digits(keys: wf.Array, descending: bool, histogram: wf.Array, parts: i
             wf.atomic_add(histogram, (number, i // digits(), i % digits()), counts[i])
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def sweep(
     given: Any,
     wanted: Any,

@@ -79,7 +79,7 @@ def _first(left: Any, right: Any) -> Any:
     return right if right < left else left
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def reduce_tiles(job: Any, monoid: wf.Const[Monoid], items: wf.Const[int]) -> None:
     op, identity = job.algebra(monoid)
     number, part = divmod(wf.block_idx.x, job.parts)
@@ -101,7 +101,7 @@ def reduce_tiles(job: Any, monoid: wf.Const[Monoid], items: wf.Const[int]) -> No
         job.finish(monoid, number, part, total)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def reduce_serially(job: Any, monoid: wf.Const[Monoid], lanes: wf.Const[int]) -> None:
     """With several `lanes` of totals, a C compiler can use vector instructions."""
     op, identity = job.algebra(monoid)

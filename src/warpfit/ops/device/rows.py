@@ -22,7 +22,7 @@ def row(x: Any, number: Any) -> Any:
     return None if x is None else x[position(x.shape[:-1], number)]
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def copy(x: wf.Array, out: wf.Array) -> None:
     """Fills `out` from the corner of `x` that has its shape."""
     for i in wf.grid(math.prod(out.shape)):

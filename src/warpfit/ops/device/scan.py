@@ -35,7 +35,7 @@ def scan_rows(
     chain_tiles(launch, rows, tiles, *monoid.in_type_of(out))
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def scan_tiles(
     x: wf.Array,
     out: wf.Array,
@@ -75,7 +75,7 @@ def scan_tiles(
                     totals[position(totals.shape, number)] = op(before, running[run, k + 1])
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def scan_serially(
     x: wf.Array, out: wf.Array, totals: wf.Array | None, monoid: wf.Const[Monoid], exclusive: wf.Const[bool]
 ) -> None:

@@ -42,7 +42,7 @@ def select(
     return total[()] if count is None else None
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def select_tiles(
     mask: wf.Array,
     x: wf.Array | None,
@@ -88,7 +88,7 @@ def select_tiles(
         count[()] = min(int(earlier_tiles) + int(warps.total), len(out))
 
 
-@wf.kernel(block=1)
+@wf.kernel(block=1, checked=False)
 def select_serially(mask: wf.Array, x: wf.Array | None, out: wf.Array, count: wf.Array, fill: Any) -> None:
     chosen = 0
     for i in range(len(mask)):
@@ -108,7 +108,7 @@ def take(x: wf.Array, indices: wf.Array, out: wf.Array, fill: Any, axis: wf.Cons
     take_slices(apart_from([out], x), indices, out, fill, axis)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def take_slices(x: wf.Array, indices: wf.Array, out: wf.Array, fill: Any, axis: wf.Const[int]) -> None:
     for i in wf.grid(math.prod(out.shape)):
         here = position(out.shape, i)

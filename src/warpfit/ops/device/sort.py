@@ -53,7 +53,7 @@ def sort_in_blocks(given: Pairs, wanted: Pairs, descending: Any) -> None:
     sort_short_rows[blocks, SHORT.threads](given, wanted, descending, row_bits)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def sort_short_rows(given: Any, wanted: Any, descending: bool, row_bits: int) -> None:
     """Each row is padded to 2^row_bits."""
     t, unsigned, width = wf.thread_idx.x, given.keys.dtype.unsigned, (1 << row_bits) // SHORT.items
@@ -76,7 +76,7 @@ def sort_short_rows(given: Any, wanted: Any, descending: bool, row_bits: int) ->
             move(given, wanted, number, sources[slot], place)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def sort_rows_serially(given: Any, wanted: Any, descending: bool, room: Any) -> None:
     for number in wf.grid(row_count(given.keys)):
         values, keys, order = row(given.keys, number), room.keys[number], room.values[number]

@@ -92,7 +92,7 @@ def read_group(values: wf.Array, group: Any, largest: Any, keys: wf.Array) -> No
             keys[k] = order_key(values[first + k], largest) if first + k < len(values) else keys.dtype.max
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def best_of_groups(x: wf.Array, best: wf.Array, largest: bool) -> None:
     for number, group in wf.grid(*best.shape):
         keys = wf.local(best.dtype, GROUP)
@@ -100,7 +100,7 @@ def best_of_groups(x: wf.Array, best: wf.Array, largest: bool) -> None:
         best[number, group] = min(keys)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def descend(
     given: Any, wanted: Any, largest: bool, pyramid: wf.Array, height: int, counter: wf.Const[Any]
 ) -> None:
@@ -145,7 +145,7 @@ def descend(
         move(given, wanted, number, chosen[slot], t)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def top_serially(given: Any, wanted: Any, largest: bool, room: Any) -> None:
     """Gathers what beats the k-th best so far, and sorts whenever the room is full."""
     k = wanted.keys.shape[-1]

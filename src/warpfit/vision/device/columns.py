@@ -79,7 +79,7 @@ def suppress_serially(given: Candidates, keep: wf.Array, count: wf.Array, padded
     greedy[1](given, sorting_for(given.scores, 2, n), kept, keep, count, padded)
 
 
-@wf.kernel(block=1)
+@wf.kernel(block=1, checked=False)
 def greedy(
     given: Any, sorting: Any, kept: Any, keep: wf.Array, count: wf.Array, padded: wf.Const[bool]
 ) -> None:

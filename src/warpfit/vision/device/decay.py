@@ -59,7 +59,7 @@ def _better(left: Any, right: Any) -> Any:
     return right if (right[0], left[1]) > (left[0], right[1]) else left
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def pick_in_a_block(
     boxes: Any,
     scores: wf.Array,
@@ -90,7 +90,7 @@ def pick_in_a_block(
         count[()] = picks
 
 
-@wf.kernel(block=1)
+@wf.kernel(block=1, checked=False)
 def pick_serially(
     boxes: Any,
     scores: wf.Array,

@@ -21,7 +21,7 @@ def detect_serially(head: Head, out: Any, multi_label: bool) -> None:
     detect_images(head, sorting, kept, tallies, out, multi_label)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def detect_images(
     head: Any, sortings: Any, all_kept: Any, tallies: wf.Array | None, out: Any, multi_label: wf.Const[bool]
 ) -> None:

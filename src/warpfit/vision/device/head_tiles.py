@@ -39,7 +39,7 @@ def _add(head: Head, pools: Pool, image: Any, place: Any, anchor: Any, label: An
     pools.numbers[image, place] = anchor * head.classes + label
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def pool_all_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
     images, anchors, classes = head.shape
     for image, piece, anchor in wf.grid(images, wf.ceil_div(classes, PIECE), anchors):
@@ -54,7 +54,7 @@ def pool_all_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
                 place, passing = place + 1, passing & passing - 1
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def pool_best_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
     for image, anchor in wf.grid(*head.shape[:2]):
         if head.has_candidates(image, anchor):
@@ -63,7 +63,7 @@ def pool_best_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
                 _add(head, pools, image, wf.atomic_add(sizes, image, 1), anchor, label)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def detect(
     head: Any,
     pools: Any,

@@ -55,7 +55,7 @@ def line_up_by_counting(given: Candidates) -> Lineup:
     return lineup
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def count_better(given: Any, lineup: Any) -> None:
     t, first, n = wf.thread_idx.x, wf.block_idx.x * COUNTED_AT_ONCE, len(given.scores)
 
@@ -96,7 +96,7 @@ def line_up_in_cells(given: Candidates, bucket_bits: int, tile: Tile) -> tuple[L
     return lineup, cells
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def find_homes(given: Any, lineup: Any, cells: Any, homes: wf.Array) -> None:
     lowest, highest = wf.int32(LAST_LEVEL), wf.int32(0)
     for rank in wf.grid(len(homes)):
@@ -110,7 +110,7 @@ def find_homes(given: Any, lineup: Any, cells: Any, homes: wf.Array) -> None:
             wf.atomic_max(cells.levels, k, extreme)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def fill_cells(lineup: Any, cells: Any, homes: wf.Array) -> None:
     for i in wf.grid(len(homes)):
         cells.boxes.put(i, lineup.boxes.get(cells.ranks[i]))

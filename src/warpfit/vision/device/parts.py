@@ -45,7 +45,7 @@ def suppress_in_parts(given: Candidates, keep: wf.Array, count: wf.Array, padded
     collect[1](given.scores, dealt.is_kept, sorting, keep, count, padded)
 
 
-@wf.kernel(block=1)
+@wf.kernel(block=1, checked=False)
 def deal(given: Any, dealt: Any) -> None:
     starts, labels = dealt.starts, given.boxes.labels
 
@@ -120,7 +120,7 @@ class Table(NamedTuple):
             wf.store(self.boxes.corners, (2, k), wf.where(suppressed, STRUCK, others.x2))
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def suppress_parts(given: Any, dealt: Any, sorting: Any, whole: Any, wanted: int) -> None:
     for part in wf.grid(len(dealt.starts) - 2):
         start, stop = dealt.starts[part], dealt.starts[part + 1]
@@ -137,7 +137,7 @@ def suppress_parts(given: Any, dealt: Any, sorting: Any, whole: Any, wanted: int
                 kept += 1
 
 
-@wf.kernel(block=1)
+@wf.kernel(block=1, checked=False)
 def collect(
     scores: wf.Array, is_kept: wf.Array, sorting: Any, keep: wf.Array, count: wf.Array, padded: wf.Const[bool]
 ) -> None:

@@ -24,7 +24,7 @@ def decide_in_rounds(lineup: Lineup, cells: Cells | None, threshold: Any, thread
         decide_if_known[blocks, threads](lineup, cells, threshold, warps, unsettled, turn)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def decide_if_known(
     lineup: Any, cells: Any, threshold: Any, warps: int, unsettled: wf.Array, turn: int
 ) -> None:

@@ -17,7 +17,7 @@ def suppress_in_a_block(given: Candidates, keep: wf.Array, count: wf.Array, padd
     sort_and_suppress[1](given, keep, count, padded)
 
 
-@wf.kernel(block=TILE)
+@wf.kernel(block=TILE, checked=False)
 def sort_and_suppress(given: Any, keep: wf.Array, count: wf.Array, padded: wf.Const[bool]) -> None:
     t, n, unsigned = wf.thread_idx.x, len(given.scores), given.scores.dtype.unsigned
     key, room = unsigned(unsigned.max), given.boxes.like(wf.shared, TILE)

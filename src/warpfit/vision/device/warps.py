@@ -53,13 +53,13 @@ def suppress_by_warps(
     select(lineup.fates, lineup.sources, keep, count, None, wf.uint32, SELECTING)
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def pad(keep: wf.Array) -> None:
     for i in wf.grid(len(keep)):
         keep[i] = -1
 
 
-@wf.kernel
+@wf.kernel(checked=False)
 def decide(lineup: Any, cells: Any, threshold: Any, wanted: int, tickets: wf.Array) -> None:
     own_fates = wf.shared(wf.uint32, warp_count())  # a long chain goes far quicker through these
     if wf.lane_idx == 0:
