@@ -122,6 +122,7 @@ IN_KERNELS = [
     ("«print(x)»", "not an array of 1", "index it down"),
     ("y = «wf.local(wf.int32, n)»", "fixed at compile time", "wf.Const"),
     ("y = «wf.local(wf.int32, 10**6)»", "holds at most", "wf.scratch"),
+    ("y = [«wf.local(wf.int64, 10**4)» for _ in range(9)]", "makes 560,000", "wf.scratch"),
     ("y = «wf.shared(wf.int32, -1)»", "negative extent", "check the shape"),
     ("y = «wf.shared(32, wf.int32)»", "a dtype is needed here, not an int", "wf.float32"),
     ("y = «wf.load(wf.local(wf.int32, ()), (), lanes=4)»", "runs along an axis", "one element"),

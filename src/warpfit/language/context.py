@@ -66,6 +66,7 @@ class Context(Builder):
         self.loop_depth = 0
         self.name_hint = ""
         self.steps = 0
+        self.local_bytes = 0
         self.call_depth = 0
         self.nesting = 0
         self.calls: Counter[Hashable] = Counter()

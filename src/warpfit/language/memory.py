@@ -14,7 +14,7 @@ from warpfit.language.operators import indices
 
 Shape = int | tuple[int, ...]
 Index = Any
-MAX_LOCAL_BYTES = 256 * 1024
+MAX_LOCAL_BYTES = 500_000  # of a thread; CUDA allows 512 KiB, spills included
 
 
 def _allocate(cx: Context, space: n.Space, dtype: Any, shape: Shape, zeroed: bool = False) -> Any:
@@ -37,8 +37,12 @@ def local(cx: Context, dtype: Any, shape: Shape) -> Any:
     size = a.product(array.shape)
     if not isinstance(size, n.Const):
         raise CompileError("a local array's shape is fixed at compile time; make it a wf.Const parameter")
-    if size.value * array.dtype.itemsize > MAX_LOCAL_BYTES:
-        raise CompileError(f"a local array holds at most {MAX_LOCAL_BYTES} bytes; use a program's wf.scratch")
+    cx.local_bytes += int(size.value) * array.dtype.itemsize
+    if cx.local_bytes > MAX_LOCAL_BYTES:
+        raise CompileError(
+            f"a thread holds at most {MAX_LOCAL_BYTES:,} bytes of local arrays, and this one makes "
+            f"{cx.local_bytes:,}; use a program's wf.scratch"
+        )
     return array
 
 
