@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -56,8 +56,12 @@ class Key:
     arguments: tuple[ArrayKey | t.DType | None, ...]
 
     @property
-    def apart_from_device(self) -> bytes:
-        return self.packed[8:]
+    def apart_from_device(self) -> tuple[bytes | t.DType, ...]:
+        return self.packed[8:], *(x for x in self.arguments if isinstance(x, t.DType))
+
+    def with_scalars(self, dtypes: Mapping[int, t.DType]) -> Key:
+        """Native code tells only integers from floats. Python knows their sizes, by position."""
+        return replace(self, arguments=tuple(dtypes.get(k, x) for k, x in enumerate(self.arguments)))
 
     @staticmethod
     def unpack(packed: bytes) -> Key:

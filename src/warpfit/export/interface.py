@@ -74,7 +74,8 @@ class Interface:
                 self.arguments.append(
                     Parameter(spelled[name], _scalar_type(x, types.get(name))) if x else None
                 )
-        self.key = replace(key, arguments=tuple(map(_key_of, self.arguments)))
+        floats = {k: x for k, x in enumerate(key.arguments) if isinstance(x, DType) and x.is_float}
+        self.key = replace(key, arguments=tuple(map(_key_of, self.arguments))).with_scalars(floats)
 
     def _shape(self, array: str, given: Sequence[int | str | None]) -> tuple[int | str, ...]:
         def extent(wanted: int | str | None, default: str) -> int | str:

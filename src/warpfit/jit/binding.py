@@ -39,6 +39,17 @@ def adapt(variants: ffi.Variants, expected: dict[str, Expected], kinds: Sequence
     return _converting(variants, call, list(expected), needed, libraries) if needed else partial(call, None)
 
 
+def kept_dtypes(expected: dict[str, Expected], kinds: Sequence[type]) -> dict[int, t.DType]:
+    """By position, those of the NumPy scalars that no annotation converts. They travel as Python's numbers."""
+    kept = {}
+    for position, (wanted, kind) in enumerate(zip(expected.values(), kinds, strict=True)):
+        if issubclass(kind, np.number):
+            dtype = t.float64 if kind is np.longdouble else t.BY_NAME.get(np.dtype(kind).name)
+            if dtype and (wanted == "anything" or (wanted is t.weak_float and dtype is t.float64)):
+                kept[position] = dtype
+    return kept
+
+
 def _converting(
     variants: ffi.Variants,
     call: NativeCall,
@@ -99,6 +110,8 @@ def _converter(name: str, expected: Expected, kind: type) -> Converter | None:
         return partial(_sized_integer, name, expected)
     if kind in (int, float, bool, type(None)):
         return None
+    if expected == "anything" and issubclass(kind, np.unsignedinteger):
+        return partial(_sized_integer, name, t.uint64)
     for python, family in ((bool, np.bool_), (int, numbers.Integral), (float, numbers.Real)):
         if issubclass(kind, family):
             return lambda value, _, python=python: python(value)  # type: ignore[misc]

@@ -12,8 +12,9 @@ from typing import Any
 from warpfit.backends import ffi
 from warpfit.backends.interface import Backend, LoadedKernel
 from warpfit.errors import ArgumentTypeError
+from warpfit.ir.types import DType
 from warpfit.jit import targets
-from warpfit.jit.binding import adapt
+from warpfit.jit.binding import adapt, kept_dtypes
 from warpfit.jit.build import Build, build
 from warpfit.jit.gradients import check_tensors
 from warpfit.jit.interception import INTERCEPTING, Intercepted
@@ -39,6 +40,7 @@ class _Route:
     block: Dim3 | None
     constants: dict[int, Any]  # by position
     names: list[str]  # of the run-time arguments, the grid's axes included
+    scalars: dict[int, DType]  # of the NumPy scalars among those, by position
     variants: ffi.Variants
     call: Callable[..., ffi.Reply]
     captures: Captures = field(default_factory=Captures)
@@ -134,7 +136,8 @@ class Dispatcher(Definition):
             raise ArgumentTypeError(
                 f"{self.name}(): an array cannot be read in place ({reason}); pass a plain, dense one"
             ) from error
-        return ffi.outcome(reply) if isinstance(reply, bytes) else reply
+        result = ffi.outcome(reply) if isinstance(reply, bytes) else reply
+        return result.with_scalars(route.scalars) if isinstance(result, ffi.Key) else result
 
     def _new_route(
         self, choice: targets.Target | None, grid: Grid, block: Dim3 | None, args: tuple[Any, ...]
@@ -142,9 +145,10 @@ class Dispatcher(Definition):
         expected: dict[str, Expected] = {name: x for name, x in self.expected.items() if x != "const"}
         expected |= dict.fromkeys(GRID_AXES[: len(grid)], "anything")
         variants = ffi.Variants(list(expected))
-        call = adapt(variants, expected, [type(value) for value in self._run_time(args, grid)])
+        kinds = [type(value) for value in self._run_time(args, grid)]
+        call, scalars = adapt(variants, expected, kinds), kept_dtypes(expected, kinds)
         constants = {k: args[k] for k in self._constants}
-        return _Route(choice, block, constants, list(expected), variants, call)
+        return _Route(choice, block, constants, list(expected), scalars, variants, call)
 
     def _build(self, route: _Route, key: ffi.Key, to_run: bool) -> Build:
         def body(cx: Context, arguments: dict[str, Value]) -> Value:

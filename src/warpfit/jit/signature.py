@@ -29,8 +29,7 @@ class Signature:
             elif argument is t.weak_int:
                 self.values[name] = self.integer(name, signed=True, widest=t.int64.max)
             else:
-                self.values[name] = argument and n.Var(argument, name)
-                self.params += [self.values[name]] if argument else []
+                self.values[name] = argument and self.scalar(name, argument)
 
     def promise(self, module: n.Module) -> n.Module:
         return replace(
@@ -40,6 +39,12 @@ class Signature:
     def positions(self, buffers: set[n.Buffer]) -> frozenset[int]:
         arguments = enumerate(self.values.values())
         return frozenset(k for k, value in arguments if isinstance(value, View) and value.buffer in buffers)
+
+    def scalar(self, name: str, dtype: t.DType) -> n.Expr:
+        """A float of any width arrives as a double."""
+        var = n.Var(t.weak_float if dtype.is_float else dtype, name)
+        self.params.append(var)
+        return a.cast(var, dtype)
 
     def integer(self, name: str, signed: bool, widest: int = ffi.WIDE, multiple: int = 1) -> n.Var:
         var, limit = n.Var(t.weak_int, name), widest if self.wide else ffi.NARROW

@@ -89,7 +89,7 @@ def checked_arguments(
             wanted = "" if isinstance(value, View) else "an array"
         elif not v.is_number(value) or (a.type_of(value).is_float and not expected.is_float):
             wanted = f"a number that {expected} can hold"
-        else:
+        elif not (expected is t.weak_float and a.type_of(value) is t.float64):
             arguments[name] = v.normalise(a.coerce(value, expected))
         if wanted:
             raise ArgumentTypeError(f"{definition.name}(): {name} must be {wanted}, not {v.describe(value)}")
