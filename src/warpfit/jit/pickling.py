@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 import warpfit
-from warpfit.language.source import read_lines, shipped_lines
+from warpfit.language import texts
 
 Recipe = tuple[tuple[Any, ...], dict[str, Any]]  # the arguments that make an object, and attributes to set
 
@@ -41,18 +41,14 @@ def _dumped(value: Picklable) -> bytes:
     import cloudpickle
 
     public = {id(x): name for name, x in vars(warpfit).items() if name in vars(warpfit)["__all__"]}
-    first_read: dict[CodeType, list[str]] = {}
 
     def reducer_override(self: Any, part: Any) -> Any:
         if id(part) in public:
             return getattr, (warpfit, public[id(part)])
         if isinstance(part, Picklable) and not part._is_importable():
-            if hasattr(part, "_lines"):
-                first_read[vars(part)["_code"]] = part._lines
             return object.__new__, (type(part),), part._recipe(), None, None, _initialise
-        if isinstance(part, CodeType):
-            lines = first_read.get(part) or read_lines(part)
-            return *self.dispatch_table[CodeType](part), (lines,), None, None, _attach_lines
+        if isinstance(part, CodeType) and (text := texts.text_of(part)):
+            return *self.dispatch_table[CodeType](part), text.lines, None, None, texts.receive
         return cloudpickle.Pickler.reducer_override(self, part)
 
     file = io.BytesIO()
@@ -69,7 +65,3 @@ def _loaded(payload: bytes) -> Any:
 def _initialise(fresh: Any, recipe: Recipe) -> None:
     fresh.__init__(*recipe[0])
     vars(fresh).update(recipe[1])
-
-
-def _attach_lines(code: CodeType, state: tuple[list[str]]) -> None:
-    shipped_lines[code, code.co_filename] = state[0]

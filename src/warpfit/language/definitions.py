@@ -14,7 +14,8 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, 
 
 from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
 from warpfit.ir.types import PYTHON_TYPES, DType
-from warpfit.language.source import Source, find_source, read_lines, source_of
+from warpfit.language import texts
+from warpfit.language.source import Source, source_of
 from warpfit.plan import Dim3
 
 T = TypeVar("T")
@@ -57,14 +58,12 @@ class Definition:
         self.signature = inspect.signature(function, follow_wrapped=False)
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self.signature.parameters.values()):
             raise CompileError(f"{self.name} takes *args or **kwargs; name each parameter")
-        # Taken now: the file may be edited before the first call.
-        self._code, self._lines = function.__code__, read_lines(function.__code__)
+        texts.read(function.__code__.co_filename)  # now, as it may be edited before the first call
         self._annotation_names = _names_for_annotations(function, self.signature)
 
     @property
     def source(self) -> Source:
-        code = self.function.__code__
-        return find_source(code, self._lines) if code is self._code else source_of(code)
+        return source_of(self.function.__code__)
 
     @cached_property
     def expected(self) -> dict[str, Expected]:

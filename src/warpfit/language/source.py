@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,11 +12,10 @@ from types import CodeType
 from typing import Any
 
 from warpfit.errors import CompileError
+from warpfit.language import texts
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 _NESTED_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
-
-shipped_lines: dict[tuple[CodeType, str], list[str]] = {}  # of code that was pickled with its file
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,43 +97,37 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield from assigned_names(ast.iter_child_nodes(node))
 
 
-def read_lines(code: CodeType) -> list[str]:
-    """The text of the file or notebook cell that the code came from, as it is now."""
-    if lines := shipped_lines.get((code, code.co_filename)):
-        return lines
-    linecache.checkcache(code.co_filename)
-    return linecache.getlines(code.co_filename)
-
-
 def source_of(code: CodeType) -> Source:
-    """Read once, so that editing a file changes nothing until Python loads it again."""
-    return _first_reading(code, id(code))
+    """Found once, so that editing a file changes nothing until Python loads it again."""
+    return _source_of(code, id(code))
 
 
 @lru_cache(maxsize=4096)
-def _first_reading(code: CodeType, identity: int) -> Source:
-    return find_source(code, read_lines(code))
-
-
-def find_source(code: CodeType, lines: list[str]) -> Source:
+def _source_of(code: CodeType, identity: int) -> Source:
+    name, file = code.co_name, code.co_filename
     if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
-        raise CompileError(f"{code.co_name} is async, which is not part of the language; use a plain def")
-    # Whatever is cached under the name that `exec` gives belongs to someone else's text.
-    if not lines or (code.co_filename == "<string>" and not _candidates(code, lines)):
+        raise CompileError(f"{name} is async, which is not part of the language; use a plain def")
+    if not (text := texts.text_of(code)):
+        # Whatever is cached under the name that `exec` gives belongs to someone else's text.
+        if file == "<string>" or not texts.read(file):
+            raise CompileError(
+                f"there is no source to read for {name}, which was defined in {file}; "
+                "define it in a file, in IPython or in a notebook"
+            )
         raise CompileError(
-            f"there is no source to read for {code.co_name}, which was defined in {code.co_filename}; "
-            "define it in a file, in IPython or in a notebook"
+            f"{file} has changed since Python loaded {name} from it, or the function's code has been "
+            "rewritten; reload the module or restart Python, deleting its __pycache__ if this persists"
         )
-    found = _candidates(code, lines)
-    if len(found) > 1 and hasattr(code, "co_positions"):
-        spans = {(line, start, end) for line, _, start, end in code.co_positions()}
+    found = _candidates(text.code, text.lines)
+    if len(found) > 1 and hasattr(text.code, "co_positions"):
+        spans = {(line, start, end) for line, _, start, end in text.code.co_positions()}
         found = [
             s for s in found if (s.body[0].lineno, s.body[0].col_offset, s.body[0].end_col_offset) in spans
         ] or [s for s in found if _only_returns(s, code.co_consts[-1:])]
     if len(found) != 1:
         raise CompileError(
-            f"cannot tell which function on line {code.co_firstlineno} of {code.co_filename} is "
-            f"{code.co_name}; reload the module if the file has changed, and put each lambda on its own line"
+            f"cannot tell which function on line {text.code.co_firstlineno} of {file} is {name}; "
+            "put each lambda on its own line"
         )
     return found[0]
 
@@ -145,11 +137,11 @@ def _only_returns(source: Source, constants: tuple[Any, ...]) -> bool:
     return isinstance(source.node, ast.Lambda) and [ast.unparse(source.node.body)] == [*map(repr, constants)]
 
 
-def _candidates(code: CodeType, lines: list[str]) -> list[Source]:
+def _candidates(code: CodeType, lines: tuple[str, ...]) -> list[Source]:
     parameters = code.co_varnames[: code.co_argcount]
     return [
         source
-        for source in _functions(code.co_filename, tuple(lines)).get(code.co_firstlineno, ())
+        for source in _functions(code.co_filename, lines).get(code.co_firstlineno, ())
         if source.name == code.co_name.strip("<>")
         and tuple(arg.arg for arg in source.node.args.posonlyargs + source.node.args.args) == parameters
     ]
@@ -158,12 +150,8 @@ def _candidates(code: CodeType, lines: list[str]) -> list[Source]:
 @lru_cache(maxsize=64)
 def _functions(file: str, lines: tuple[str, ...]) -> dict[int, list[Source]]:
     """Every function in a file, by the line on which Python says that it starts."""
-    try:
-        tree = ast.parse("".join(lines))
-    except SyntaxError as error:
-        raise CompileError(f"{file} has changed and no longer parses ({error}); mend and reload it") from None
     by_line: dict[int, list[Source]] = {}
-    for node in ast.walk(tree):
+    for node in ast.walk(texts.parse(lines)):
         if isinstance(node, (ast.FunctionDef, ast.Lambda)):
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             by_line.setdefault(first, []).append(Source(file, lines, node))
