@@ -22,7 +22,7 @@ from warpfit.language.calls import call
 from warpfit.language.context import Context
 from warpfit.language.statements import inline
 from warpfit.language.values import Value
-from warpfit.plan import Chip, Dim3
+from warpfit.plan import Chip
 
 programs_made: Counter[str] = Counter()
 
@@ -49,7 +49,7 @@ class StageProgram(Dispatcher):
     def _subject(self) -> tuple[Any, ...]:
         return self.name, self.formula, self.schedule
 
-    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Dim3 | None) -> None:
+    def _host_body(self, cx: Context, arguments: dict[str, Value], block: object) -> None:
         cx.unit.kernel_prefix = f"{self.name}_"
         arrays = self.arrays(*list(arguments.values())[: len(self.arrays._fields)])
         scalars = tuple(arguments[name] for name in self.scalars)

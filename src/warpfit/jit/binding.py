@@ -40,7 +40,7 @@ def adapt(variants: ffi.Variants, expected: dict[str, Expected], kinds: Sequence
 
 
 def kept_dtypes(expected: dict[str, Expected], kinds: Sequence[type]) -> dict[int, t.DType]:
-    """By position, those of the NumPy scalars that no annotation converts. They travel as Python's numbers."""
+    """By position, those of the NumPy scalars that no annotation converts. They travel as plain numbers."""
     kept = {}
     for position, (wanted, kind) in enumerate(zip(expected.values(), kinds, strict=True)):
         if issubclass(kind, np.number):

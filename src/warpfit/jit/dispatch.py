@@ -24,8 +24,9 @@ from warpfit.jit.translations import Runnable, remembered
 from warpfit.language.captures import Captures, fingerprint, same
 from warpfit.language.context import Context, bound
 from warpfit.language.definitions import Definition, Expected
+from warpfit.language.launches import Block
 from warpfit.language.values import Value
-from warpfit.plan import Chip, Dim3
+from warpfit.plan import Chip
 
 Grid = tuple[int, ...]
 GRID_AXES = ("grid x", "grid y", "grid z")  # the spaces keep them apart from the author's parameters
@@ -37,7 +38,7 @@ class _Route:
     """Serves the calls that agree in target, block, compile-time values and Python types."""
 
     choice: targets.Target | None
-    block: Dim3 | None
+    block: Block
     constants: dict[int, Any]  # by position
     names: list[str]  # of the run-time arguments, the grid's axes included
     scalars: dict[int, DType]  # of the NumPy scalars among those, by position
@@ -65,7 +66,7 @@ class Dispatcher(Definition):
         self._call: Call = self._long_way  # or the shortcut of the route last taken
 
     @abstractmethod
-    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Dim3 | None) -> Value: ...
+    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value: ...
 
     @cached_property
     def _constants(self) -> dict[int, str]:
@@ -86,7 +87,7 @@ class Dispatcher(Definition):
     def _run_time(self, args: tuple[Any, ...], grid: Grid) -> list[Any]:
         return [*(value for k, value in enumerate(args) if k not in self._constants), *grid]
 
-    def _long_way(self, grid: Grid, block: Dim3 | None, args: tuple[Any, ...]) -> Any:
+    def _long_way(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> Any:
         if len(args) != len(self.expected):
             return self._call(grid, block, self._in_order(args, {}))
         if targets.chosen.get() is INTERCEPTING:
@@ -108,7 +109,7 @@ class Dispatcher(Definition):
                 compiling.release()
         return result
 
-    def _route(self, grid: Grid, block: Dim3 | None, args: tuple[Any, ...], passed: list[Any]) -> _Route:
+    def _route(self, grid: Grid, block: Block, args: tuple[Any, ...], passed: list[Any]) -> _Route:
         choice = targets.chosen.get()
         key = (choice, block, *(fingerprint(args[k]) for k in self._constants), *map(type, passed))
         if (route := self._routes.get(key)) and route.is_current(args):
@@ -140,7 +141,7 @@ class Dispatcher(Definition):
         return result.with_scalars(route.scalars) if isinstance(result, ffi.Key) else result
 
     def _new_route(
-        self, choice: targets.Target | None, grid: Grid, block: Dim3 | None, args: tuple[Any, ...]
+        self, choice: targets.Target | None, grid: Grid, block: Block, args: tuple[Any, ...]
     ) -> _Route:
         expected: dict[str, Expected] = {name: x for name, x in self.expected.items() if x != "const"}
         expected |= dict.fromkeys(GRID_AXES[: len(grid)], "anything")
@@ -200,7 +201,7 @@ class Dispatcher(Definition):
         return targets.resolve(route.choice, self._attempt(route, self._run_time(args, ())).device, True)
 
     def _prepare(
-        self, grid: Grid, block: Dim3 | None, args: tuple[Any, ...]
+        self, grid: Grid, block: Block, args: tuple[Any, ...]
     ) -> tuple[Callable[[], Any], list[Any]]:
         """One call, compiled but not made, and the arrays that it writes. Threads can do this together."""
         route, passed = self._new_route(targets.chosen.get(), grid, block, args), self._run_time(args, grid)
@@ -209,7 +210,7 @@ class Dispatcher(Definition):
         return partial(self._attempt, route, passed), [passed[k] for k in route.variants.written]
 
     def _compile(
-        self, target: str | Chip | None, grid: Grid, block: Dim3 | None, args: tuple[Any, ...]
+        self, target: str | Chip | None, grid: Grid, block: Block, args: tuple[Any, ...]
     ) -> tuple[Build, Callable[[int, list[LoadedKernel]], None]]:
         """The build, and a function that runs its host code on a device that only takes notes."""
         choice = targets.chosen.get() if target is None else targets.parse_target(target)

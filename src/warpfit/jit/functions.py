@@ -14,10 +14,10 @@ from warpfit.jit.compiled import Compiled, CompiledKernel
 from warpfit.jit.dispatch import GRID_AXES, Dispatcher
 from warpfit.jit.pickling import Picklable, Recipe
 from warpfit.language.context import Context
-from warpfit.language.launches import KernelDefinition, Launcher, grid_extents, split_launch
+from warpfit.language.launches import AmbiguousLaunch, Block, KernelDefinition, Launcher, grid_extents
 from warpfit.language.lower import ProgramDefinition
 from warpfit.language.values import Value, leaves
-from warpfit.plan import Chip, Dim3
+from warpfit.plan import Chip
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,11 +45,14 @@ class Kernel(Dispatcher, KernelDefinition, Picklable, Generic[P]):
         return lru_cache(maxsize=64)(of_plain_integers)
 
     def _launcher(self, launch: Any) -> Callable[P, None]:
-        grid, block = split_launch(launch)
-        extents, shape = plain_grid(grid), self.chosen_block(block)
+        grid, block = self.split_launch(launch)
+        extents = plain_grid(grid)
 
         def launched(*args: P.args, **kwargs: P.kwargs) -> None:
-            self._call(extents, shape, self._in_order(args, kwargs) if kwargs else args)
+            try:
+                self._call(extents, block, self._in_order(args, kwargs) if kwargs else args)
+            except AmbiguousLaunch as error:  # the compiler does not know the grid's size
+                raise AmbiguousLaunch(error.args[0], launch) from None
 
         return launched
 
@@ -62,7 +65,7 @@ class Kernel(Dispatcher, KernelDefinition, Picklable, Generic[P]):
             *self._compile(target, plain_grid(grid), self.chosen_block(block), self._in_order(args, kwargs)),
         )
 
-    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Dim3 | None) -> None:
+    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Block) -> None:
         grid = tuple(arguments[axis] for axis in GRID_AXES if axis in arguments)
         Launcher(self, grid, block).lower_call(cx, *self._by_position(arguments))
 
@@ -90,7 +93,7 @@ class Program(Dispatcher, ProgramDefinition, Picklable, Generic[P, R]):
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
         return Compiled(self._compile(target, (), None, self._in_order(args, kwargs))[0], function=self)
 
-    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Dim3 | None) -> Value:
+    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value:
         return self.lower_call(cx, *self._by_position(arguments))
 
     def _recipe(self) -> Recipe:

@@ -16,9 +16,9 @@ from warpfit.backends import ffi
 from warpfit.jit import targets
 from warpfit.jit.arrays import library_of
 from warpfit.language.captures import ABSENT, Attribute, Captures, Fact, Global, same
-from warpfit.plan import Dim3
+from warpfit.language.launches import Block
 
-Call = Callable[[tuple[int, ...], Dim3 | None, tuple[Any, ...]], Any]
+Call = Callable[[tuple[int, ...], Block, tuple[Any, ...]], Any]
 
 _TEMPLATE = """
 def shortcut(grid, block, args):
@@ -37,7 +37,7 @@ def shortcut(grid, block, args):
 
 
 def make_shortcut(
-    example: tuple[tuple[int, ...], Dim3 | None, tuple[Any, ...]],
+    example: tuple[tuple[int, ...], Block, tuple[Any, ...]],
     constants: Mapping[int, Any],
     captures: Captures,
     native: Callable[..., ffi.Reply],

@@ -61,6 +61,7 @@ class Context(Builder):
         self.variables: dict[Hashable, n.Var] = {}
         self.block: Dim3 | None = None
         self.rank = 1
+        self.grid_axis_read = ""  # a y or z of the grid, such as block_idx.y
         self.checked = True
         self.in_grid_loop = False
         self.loop_depth = 0

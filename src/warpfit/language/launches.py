@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 from warpfit.errors import ArgumentError, CompileError
 from warpfit.ir import arithmetic as a, nodes as n
@@ -24,6 +25,26 @@ from warpfit.plan import Dim3
 FIRST_CHOICE_OF_THREADS = 256
 
 
+class BareCount(NamedTuple):
+    """The block of `kernel[4, 8]`, which Python cannot tell from the 2-D grid of `kernel[(4, 8)]`."""
+
+    threads: int
+
+
+Block = Dim3 | BareCount | None
+
+
+class AmbiguousLaunch(ArgumentError):
+    """The kernel suggests that the two numbers of its launch were meant as a grid."""
+
+    def __str__(self) -> str:
+        evidence, (x, y) = self.args
+        return (
+            f"{evidence}, but Python reads [({x}, {y})] as [{x}, {y}], a 1-D grid and a block; "
+            f"for a 2-D grid write kernel[({x}, {y}),], and otherwise kernel[({x},), {y}]"
+        )
+
+
 class KernelDefinition(Definition, Callee):
     noun = "a kernel"
 
@@ -35,13 +56,31 @@ class KernelDefinition(Definition, Callee):
         self.fast_math = fast_math
         self.checked = checked
 
-    def chosen_block(self, block: Any) -> Dim3 | None:
+    def split_launch(self, launch: Any) -> tuple[Any, Block]:
+        """The grid and the block of `kernel[launch]`."""
+        parts = v.as_tuple(launch)
+        if len(parts) not in (1, 2):
+            raise ArgumentError(
+                "a launch is kernel[grid] or kernel[grid, block]; put a 2-D or 3-D grid in a tuple, "
+                f"as in kernel[({', '.join(_spelled(parts[:3]) or 'xy')}),]"
+            )
+        grid, block = parts[0], parts[1] if len(parts) == 2 else None
+        is_pair = not any(x is None or isinstance(x, (tuple, AtMost)) for x in (grid, block))
+        advice = f". For a 2-D grid, write kernel[({', '.join(_spelled(parts))}),]" if is_pair else ""
+        if not v.is_static(block):
+            raise CompileError(
+                f"a block's size is fixed at compile time; make it a wf.Const parameter{advice}"
+            )
+        shape = self.chosen_block(block, advice)
+        return grid, BareCount(shape[0]) if shape and is_pair else shape
+
+    def chosen_block(self, block: Any, advice: str = "") -> Dim3 | None:
         """The block of one launch: its own if it names one, else the kernel's, else None for the planner."""
         shape = self.block if block is None else block_shape(block)
         if self.block and shape != self.block:
             raise ArgumentError(
                 f"{self.name} is written for a block of {self.block}, not {shape}; "
-                "launch it with a grid alone, or take block= off its decorator"
+                f"launch it with a grid alone, or take block= off its decorator{advice}"
             )
         return shape
 
@@ -49,21 +88,17 @@ class KernelDefinition(Definition, Callee):
         return Launcher(self, (), self.block).lower_call(cx, args, keywords)
 
     def lower_subscript(self, index: Value) -> Value:
-        grid, block = split_launch(index)
-        if not v.is_static(block):
-            raise CompileError("a block's size is fixed at compile time; make it a wf.Const parameter")
+        grid, block = self.split_launch(index)
         if isinstance(grid, AtMost):
-            return Launcher(self, (grid.blocks,), self.chosen_block(block), resident_only=True)
-        return Launcher(self, tuple(map(v.number, grid_extents(grid))), self.chosen_block(block))
+            return Launcher(self, (grid.blocks,), block, resident_only=True)
+        if not all(x is None or v.is_number(x) for x in v.leaves(v.as_tuple(index)[1:])):
+            raise CompileError("a block in a program is made of integers; convert each with int()")
+        return Launcher(self, tuple(map(v.number, grid_extents(grid))), block)
 
 
-def split_launch(index: Any) -> tuple[Any, Any]:
-    parts = v.as_tuple(index)
-    if len(parts) not in (1, 2):
-        raise ArgumentError(
-            "a launch is kernel[grid] or kernel[grid, block]; put a 2-D or 3-D grid in a tuple"
-        )
-    return parts[0], parts[1] if len(parts) == 2 else None
+def _spelled(extents: tuple[Any, ...]) -> list[str]:
+    """For a message, with the axis standing for what is not known yet."""
+    return [str(x) if isinstance(x, Integral) else axis for x, axis in zip(extents, "xyz", strict=False)]
 
 
 def grid_extents(grid: Any) -> tuple[Any, ...]:
@@ -91,8 +126,13 @@ class Launcher(Callee):
 
     definition: KernelDefinition
     grid: tuple[a.Operand, ...]
-    block: Dim3 | None
+    given_block: Block
     resident_only: bool = False
+
+    @property
+    def block(self) -> Dim3 | None:
+        given = self.given_block
+        return (given.threads, 1, 1) if isinstance(given, BareCount) else given
 
     def lower_call(self, cx: Context, args: list[Value], keywords: dict[str, Value]) -> None:
         definition, kernels = self.definition, cx.unit.kernels
@@ -105,7 +145,7 @@ class Launcher(Callee):
             name: boundary.cross(name, value, constant=definition.expected[name] == "const")
             for name, value in checked_arguments(cx, definition, args, keywords).items()
         }
-        key = (definition, self.block, len(self.grid), *boundary.key)
+        key = (definition, self.given_block, len(self.grid), *boundary.key)
         if key not in kernels:
             kernels[key] = self._kernel(cx.unit, tuple(boundary.params), arguments)
         grid = tuple(map(a.index, self.grid))
@@ -128,6 +168,9 @@ class Launcher(Callee):
             def lower_body(cx: Context) -> None:
                 cx.block, cx.rank, cx.checked = block, rank, definition.checked
                 inline(cx, source, definition.function, arguments, is_kernel=True)
+                if cx.grid_axis_read and isinstance(self.given_block, BareCount):
+                    evidence = f"{definition.name} reads wf.{cx.grid_axis_read}"
+                    raise AmbiguousLaunch(evidence, _spelled((*self.grid, threads)))
 
             body, at = settle(unit, "kernel", lower_body).body, n.Location(source.file, source.node.lineno)
             return n.Kernel(

@@ -26,9 +26,14 @@ class Axes(NamedTuple):
 
 def _axes(kind: n.IndexKind) -> Axes:
     def along(axis: int) -> Any:
-        return query(
-            f"{kind}.{'xyz'[axis]}", "kernel", lambda cx: launch_index(kind, axis, cx.block, cx.rank)
-        )
+        name = f"{kind}.{'xyz'[axis]}"
+
+        def answer(cx: Context) -> n.Expr:
+            if axis and kind in ("block_idx", "grid_dim"):
+                cx.grid_axis_read = name
+            return launch_index(kind, axis, cx.block, cx.rank)
+
+        return query(name, "kernel", answer)
 
     return Axes(*map(along, range(3)))
 

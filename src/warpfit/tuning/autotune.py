@@ -47,7 +47,8 @@ class Tuned(Picklable):
         return self._launch(None, *args, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return partial(self._launch, grid)
+        is_wrapped = isinstance(grid, tuple) and len(grid) == 1  # as in tuned[(4, 8),], which a kernel needs
+        return partial(self._launch, grid[0] if is_wrapped else grid)
 
     def tune(self, *args: Any, grid: Any = None, **kwargs: Any) -> Report:
         """Searches now, even if there is a winner already, and leaves the arguments as they were."""
