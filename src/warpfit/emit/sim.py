@@ -28,7 +28,7 @@ class _Checking(CPrinter):
         buffer = address.buffer
         alignment = vector_alignment(buffer.dtype.with_lanes(lanes)) if address.aligned else 1
         fields = (
-            string_literal(str(address.at)), string_literal(buffer.name), f"WF_{buffer.space.upper()}",
+            string_literal(address.at.chain), string_literal(buffer.name), f"WF_{buffer.space.upper()}",
             f"WF_{action}", int(order in ("acquire", "acq_rel")), int(order in ("release", "acq_rel")),
             buffer.dtype.itemsize, lanes, alignment, len(address.axes),
         )  # fmt: skip
@@ -46,7 +46,7 @@ class _Checking(CPrinter):
             return super().code(expr)
         divisor = Code(expr.type, "wf_divisor")
         is_zero = a.compare(Op.EQ, divisor, a.cast(0, expr.type))
-        failure = self.division_by_zero.format(string_literal(str(expr.at)))
+        failure = self.division_by_zero.format(string_literal(expr.at.chain))
         test = self.text(n.Apply(t.bool_, Op.ANY, (is_zero,)) if expr.type.lanes > 1 else is_zero)
         declaration = f"{self.type(expr.type)} {divisor} = {self.text(expr.args[1])}"
         checked = f"({{ {declaration}; if ({test}) {failure}; {divisor}; }})"

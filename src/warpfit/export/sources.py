@@ -56,10 +56,15 @@ def source(name: str, module: n.Module, chip: Chip, interface: Interface, as_c: 
 
 def _without_folder(node: n.Stmt | n.Kernel) -> n.Node:
     """Every install exports the same text, and none tells where it is."""
-    at = node.at._replace(file=Path(node.at.file).name)
-    if isinstance(node, n.Assert) and node.message[0] == str(node.at):
-        node = replace(node, message=(str(at), *node.message[1:]))
+    at = _bare(node.at)
+    if isinstance(node, n.Assert):
+        parts = (x.replace(node.at.chain, at.chain) if isinstance(x, str) else x for x in node.message)
+        node = replace(node, message=tuple(parts))
     return replace(node, at=at)
+
+
+def _bare(at: n.Location) -> n.Location:
+    return at._replace(file=Path(at.file).name, caller=at.caller and _bare(at.caller))
 
 
 def _in_c(name: str, module: n.Module, chip: Chip, interface: Interface) -> list[str]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math as python_math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 from warpfit.errors import CompileError
-from warpfit.ir import nodes as n, types as t
+from warpfit.ir import checks, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType, Number
 
@@ -51,6 +52,8 @@ _RIGHT_IDENTITY = {
     Op.XOR: 0,
 }
 _OPPOSITE = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
+_RING = (Op.ADD, Op.SUB, Op.MUL, Op.OR, Op.XOR)
+_MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE, Op.EQ: Op.EQ, Op.NE: Op.NE}
 _BITWISE = {Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.NOT: "~", Op.SHL: "<<", Op.SHR: ">>"}
 
 
@@ -59,7 +62,30 @@ def type_of(value: Operand) -> DType:
 
 
 def common_type(*values: Operand) -> DType:
-    return reduce(t.promote, map(type_of, values))
+    """What an operator computes in. A literal can be seen to fit a narrow neighbour; a run-time `int` cannot."""
+    type = reduce(t.promote, map(type_of, values))
+    if type.is_integer and type.bits < 32 and type.lanes == 1:
+        if any(type_of(x) is t.weak_int and isinstance(x, Expr) and not isinstance(x, n.Const) for x in values):
+            return t.widened(type)
+    return type
+
+
+def promoted(*values: Operand, at: n.Location = n.NOWHERE) -> list[Expr]:
+    """In their common type, as NumPy's functions take them."""
+    type = common_type(*values)
+    return [coerce(x, type.with_lanes(type_of(x).lanes) if type.lanes > 1 else type, at) for x in values]
+
+
+def candidate(value: Operand) -> t.Candidate:
+    if isinstance(value, n.Const) and value.type.is_python:
+        value = value.value
+    return t.Candidate(value.type) if isinstance(value, Expr) else t.Candidate.literal(value)
+
+
+def joined_type(*values: Operand) -> DType:
+    """The type of whichever of these is chosen."""
+    types = set(map(type_of, values))
+    return t.join([candidate(x) for x in values]) if len(types) > 1 else types.pop()
 
 
 def expr(value: Operand) -> Expr:
@@ -73,10 +99,20 @@ def index(value: Operand) -> Expr:
     return coerce(value, t.weak_int)
 
 
-def coerce(value: Operand, to: DType) -> Expr:
-    """A cast that nobody wrote, so a literal must survive it."""
+def coerce(value: Operand, to: DType, at: n.Location = n.NOWHERE) -> Expr:
+    """A cast that nobody wrote, so a Python `int` must survive it."""
     if type(value) is int and to.is_integer and not to.min <= value <= to.max:
         raise CompileError(f"{value} does not fit in {t.sized_type(to)}; convert to a type that holds it")
+    if isinstance(value, Expr) and value.type is t.weak_int and to.is_integer and not _holds(to, value.type):
+        value = checks.fitting(value, to, at)
+    return convert(value, to, at)
+
+
+def convert(value: Operand, to: DType, at: n.Location) -> Expr:
+    """A cast that the author wrote. It wraps an integer to a sized one, but a float must fit."""
+    if isinstance(value, Expr) and to.is_integer and (value.type.is_float or (to.weak and value.type is t.uint64)):
+        if not (isinstance(value, n.Const) and to.min <= value.value <= to.max):
+            value = checks.fitting(value, to, at)
     return cast(value, to)
 
 
@@ -145,23 +181,71 @@ def _numeric(type: DType) -> DType:
     return t.weak_int.with_lanes(type.lanes) if type.kind == "bool" else type
 
 
-def _real(type: DType) -> DType:
-    return type if type.is_float else t.float32.with_lanes(type.lanes)
-
-
 def operate(op: Op, *values: Operand, at: n.Location = n.NOWHERE) -> Expr:
     """Any arithmetic or bitwise operator."""
-    type = common_type(*values)
+    type = _operating_type(op, values)
     if op in _BITWISE and type.is_float:
         raise CompileError(f"{_BITWISE[op]} needs integers, not {type}; use wf.bitcast to reach the bits")
-    if op is Op.DIV:
-        type = _real(type)
-    elif op not in (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.MIN, Op.MAX):
-        type = _numeric(type)
-    args = [coerce(value, type) for value in values]
-    if op is Op.POW and isinstance(args[1], n.Const) and args[1].value == 2:
-        return apply(Op.MUL, type, args[0], args[0])
+    if op is Op.NOT and type.promotes_as and type.promotes_as.kind == "uint":
+        return operate(Op.XOR, values[0], type.promotes_as.max)
+    # The low bits of these results depend on low bits alone, so a negative `int` may stand for its bits.
+    modular = type.kind == "uint" and (op is Op.AND or (type.bits == 64 and op in _RING))
+    args = [coerce(value, type, n.NOWHERE if modular else at) for value in values]
+    in_python = all(type_of(x).is_python or type_of(x) is t.bool_ for x in values)
+    if op in (Op.DIV, Op.FLOOR_DIV, Op.MOD) and in_python:
+        args[1] = cast(checks.divisor(expr(values[1]), at), type) if at.checked else args[1]
+    elif op in (Op.SHL, Op.SHR) and in_python:
+        args[1] = checks.not_negative(args[1], "a shift's count", "shift the other way", at)
+    elif op is Op.POW:
+        return _power(args[0], args[1], values[1], at)
     return apply(op, type, *args, at=at)
+
+
+def _operating_type(op: Op, values: Sequence[Operand]) -> DType:
+    if op in (Op.MIN, Op.MAX):
+        return joined_type(*values)
+    type = common_type(*values)
+    if op is Op.DIV and not type.is_float:
+        return t.weak_float if type.is_python or type is t.bool_ else t.deferred64.with_lanes(type.lanes)
+    if op is Op.POW and type is t.weak_int and isinstance(values[1], int) and values[1] < 0:
+        return t.weak_float
+    if op in (Op.AND, Op.OR, Op.XOR, Op.NOT):
+        keeps_bits = op is Op.AND and type.promotes_as in map(type_of, values) and type.promotes_as.kind == "uint"  # type: ignore[union-attr]
+        return type.promotes_as if keeps_bits and type.promotes_as else type
+    if op in (Op.SHL, Op.SHR) and type.promotes_as is type_of(values[0]):
+        return type_of(values[0])  # a count is no neighbour
+    return _numeric(type)
+
+
+def _power(base: Expr, exponent: Expr, given: Operand, at: n.Location) -> Expr:
+    type = base.type
+    if isinstance(exponent, n.Const) and exponent.value == 2:
+        return apply(Op.MUL, type, base, base, at=at)
+    if not type.is_float:
+        exponent = checks.not_negative(exponent, "an integer's exponent", "make the base a float", at)
+    elif type_of(given).is_integer and not _is_exact(given, type):
+        # Rounding the exponent would make an odd one even.
+        size = apply(Op.POW, type, apply(Op.ABS, type, base), exponent)
+        return select(compare(Op.NE, operate(Op.AND, given, 1), 0), math("copysign", size, base), size)
+    return apply(Op.POW, type, base, exponent, at=at)
+
+
+def _is_exact(whole: Operand, real: DType) -> bool:
+    """Whether this integer is sure to survive as a float of that type."""
+    sized = t.sized_type(real.scalar)
+    if isinstance(whole, Expr) and not isinstance(whole, n.Const):
+        return whole.type.bits * 2 <= sized.bits
+    return t.is_exact(whole.value if isinstance(whole, Expr) else whole, sized)
+
+
+def addend(total: Operand, item: Operand) -> Operand:
+    """The item as a total takes it: in at least 32 bits, if the total is a Python number."""
+    type = type_of(item)
+    if not type_of(total).is_python or type.bits >= 32 or type.kind == "bool":
+        return item
+    if type.is_float or type.lanes > 1:
+        return cast(item, (t.float32 if type.is_float else t.int32).with_lanes(type.lanes))
+    return cast(item, t.widened(type))
 
 
 def add(a: Operand, b: Operand) -> Expr:
@@ -206,9 +290,13 @@ def negation(condition: Expr) -> Expr:
 
 
 def compare(op: Op, a: Operand, b: Operand) -> Expr:
-    """Integers compare by value, whatever their types."""
+    """An integer compares by value, with any other number."""
     left, right = type_of(a), type_of(b)
     result = t.bool_.with_lanes(max(left.lanes, right.lanes))
+    if left.is_integer and right.is_float:
+        return _compare_mixed(op, a, b, result)
+    if left.is_float and right.is_integer:
+        return _compare_mixed(_MIRRORED[op], b, a, result, swapped=True)
     if exact := _compare_integers(op, a, b, result):
         return exact
     common = t.promote(left, right)
@@ -236,13 +324,52 @@ def _compare_integers(op: Op, a: Operand, b: Operand, result: DType) -> Expr | N
     return None
 
 
-def select(condition: Expr, a: Operand, b: Operand) -> Expr:
-    type = common_type(a, b, condition)
-    return apply(Op.SELECT, type, condition, coerce(a, type), coerce(b, type))
+def _compare_mixed(op: Op, whole: Operand, real: Operand, result: DType, swapped: bool = False) -> Expr:
+    def as_floats(op: Op, type: DType, left: Operand = whole) -> Expr:
+        args = [cast(x, type.with_lanes(result.lanes)) for x in (left, real)]
+        return apply(_MIRRORED[op], result, *args[::-1]) if swapped else apply(op, result, *args)
+
+    type, known = type_of(real), not isinstance(whole, Expr) or isinstance(whole, n.Const)
+    integer = (t.uint64 if type_of(whole).scalar is t.uint64 else t.weak_int).with_lanes(result.lanes)
+    if _is_exact(whole, type) and (known or not type.weak):
+        return as_floats(op, type)
+    if type.weak:
+        # Rounding the float keeps the comparison in integers, and the host can often do the rounding.
+        if not isinstance(real, Expr):
+            if not python_math.isfinite(real) or (op in (Op.EQ, Op.NE) and real % 1):
+                return cast(_ON_INTEGERS[op](0, real) if real % 1 != real % 1 else op is Op.NE, result)
+            return compare(op, whole, (python_math.ceil if op in (Op.LT, Op.GE) else python_math.floor)(real))
+        real = cast(real, t.deferred64.with_lanes(type.lanes))
+        rounded = math("ceil" if op in (Op.LT, Op.GE) else "floor", real)
+        low, stop = compare(Op.GE, real, float(integer.min)), compare(Op.LT, real, float(integer.max + 1))
+        usable = operate(Op.AND, low, stop)
+        beyond = as_floats(op, type, 0.0)
+        if op in (Op.EQ, Op.NE):
+            usable, beyond = operate(Op.AND, usable, compare(Op.EQ, rounded, real)), cast(op is Op.NE, result)
+        return select(usable, compare(op, whole, cast(rounded, integer)), beyond)
+    # Rounding keeps the order, so only a tie needs a second look.
+    type = t.promote(type.scalar, t.float32)
+    if _is_exact(whole, type):
+        return as_floats(op, type)
+    nearest = cast(whole, type.with_lanes(type_of(whole).lanes))
+    if isinstance(nearest, n.Const):
+        tie = cast(_ON_INTEGERS[op](whole.value if isinstance(whole, n.Const) else whole, nearest.value), result)
+    else:
+        within = compare(Op.LT, nearest, float(integer.max + 1))
+        back = cast(nearest, integer if nearest.type.lanes > 1 else t.sized_type(integer.scalar))
+        tie = cast(select(within, compare(op, whole, back), _ON_INTEGERS[op](0, 1)), result)
+    return select(as_floats(Op.EQ, type), tie, as_floats(op, type))
+
+
+def select(condition: Expr, a: Operand, b: Operand, at: n.Location = n.NOWHERE) -> Expr:
+    type = t.promote(joined_type(a, b), condition.type) if condition.type.lanes == 1 else common_type(a, b, condition)
+    return apply(Op.SELECT, type, condition, coerce(a, type, at), coerce(b, type, at))
 
 
 def math(name: str, *values: Operand) -> Expr:
-    type = _real(common_type(*values))
+    type = common_type(*values)
+    if not type.is_float:
+        type = (t.deferred32 if type.is_python or type.kind == "bool" else t.deferred64).with_lanes(type.lanes)
     return n.Math(type, name, tuple(coerce(value, type) for value in values))
 
 
@@ -250,6 +377,9 @@ def bitcast(value: Expr, to: DType) -> Expr:
     if to.weak:
         raise CompileError(f"Python's {to} has no fixed width; name a type such as wf.{to}{value.type.bits}")
     to = to.with_lanes(value.type.lanes)
+    if value.type.promotes_as and to.bits >= (32 if value.type.is_float else 8):
+        like = t.dtype("float", to.bits) if value.type.is_float else value.type.promotes_as
+        value = cast(value, like.with_lanes(to.lanes))
     if value.type.weak or "bool" in (value.type.kind, to.kind) or value.type.bits != to.bits:
         raise CompileError(
             f"cannot read the bits of a {value.type} as {to}; convert it to a {to.bits}-bit type first"
@@ -265,6 +395,7 @@ def count_bits(op: Op, value: Operand) -> Expr:
     type = type_of(value)
     if not type.is_integer or type.lanes > 1:
         raise CompileError(f"bits are counted in one integer, not a {type}; use wf.bitcast or pick a lane")
+    type = type.promotes_as or type
     word = cast(cast(value, type.unsigned), t.uint64 if type.bits == 64 else t.uint32)
     padding = word.type.bits - type.bits
     if op is Op.TRAILING_ZEROS and padding:
@@ -279,18 +410,21 @@ def vector_type(element: DType, lanes: object) -> DType:
     return element.with_lanes(lanes)
 
 
-def pack(values: Sequence[Operand]) -> Expr:
+def pack(values: Sequence[Operand], at: n.Location = n.NOWHERE) -> Expr:
     type = vector_type(common_type(False, *values), len(values))
     if any(type_of(value).lanes > 1 for value in values):
         raise CompileError("a vector's lanes are scalars; unpack the vector first, as in *v")
     return (
-        n.Pack(type, tuple(coerce(value, type.scalar) for value in values))
+        n.Pack(type, tuple(coerce(value, type.scalar, at) for value in values))
         if len(values) > 1
         else expr(values[0])
     )
 
 
-def lane(vector: Expr, position: Operand) -> Expr:
-    if type(position) is int and not 0 <= position < vector.type.lanes:
-        raise CompileError(f"a {vector.type} has no lane {position}; count from 0 to {vector.type.lanes - 1}")
-    return n.Lane(vector.type.scalar, vector, index(position))
+def lane(vector: Expr, position: Operand, at: n.Location = n.NOWHERE) -> Expr:
+    lanes = vector.type.lanes
+    if type(position) is not int:
+        return n.Lane(vector.type.scalar, vector, checks.subscript(index(position), expr(lanes), "a vector", "it", at))
+    if not -lanes <= position < lanes:
+        raise CompileError(f"a {vector.type} has no lane {position}; count from 0 to {lanes - 1}")
+    return n.Lane(vector.type.scalar, vector, index(position % lanes))

@@ -41,7 +41,7 @@ class Builder:
         return var
 
     def assign(self, var: n.Var, value: Operand) -> None:
-        self.statements.append(n.Assign(var, a.coerce(value, var.type), at=self.at))
+        self.statements.append(n.Assign(var, a.coerce(value, var.type, self.at), at=self.at))
 
     def hold(self, name: str, value: Expr) -> Expr:
         """The present value, in a form that is cheap to repeat and that nothing later can change."""
@@ -60,10 +60,11 @@ class Builder:
 
     def extreme(self, op: Op, left: Operand, right: Operand) -> Expr:
         """MIN or MAX as NumPy has them: a NaN on either side wins."""
-        if not a.type_of(right).is_float:
-            return a.operate(op, left, right)
-        other = self.hold("other", right) if isinstance(right, Expr) else right
-        return a.select(a.compare(Op.NE, other, other), other, a.operate(op, left, other))
+        one, other = a.promoted(left, right, at=self.at)
+        if not a.type_of(right).is_float or (isinstance(other, n.Const) and other.value == other.value):
+            return a.operate(op, one, other)
+        other = self.hold("other", other)
+        return a.select(a.compare(Op.NE, other, other), other, a.operate(op, one, other))
 
     # Control flow
 
@@ -135,7 +136,7 @@ class Builder:
         return n.Load(type, self._address(element, type, aligned))
 
     def store(self, element: View, value: Operand, aligned: bool = False) -> None:
-        converted = a.coerce(value, element.dtype.with_lanes(a.type_of(value).lanes))
+        converted = a.coerce(value, element.dtype.with_lanes(a.type_of(value).lanes), self.at)
         self.emit(n.Store(self._address(element, converted.type, aligned), converted))
 
     def _address(self, element: View, type: t.DType, aligned: bool) -> n.Address:
@@ -149,7 +150,7 @@ class Builder:
         if op in ("and", "or", "xor") and element.dtype.is_float:
             raise CompileError(f"atomic_{op} needs an integer array, not {element.dtype}; use wf.atomic_cas")
         old = n.Var(element.dtype, "value" if op == "load" else "old")
-        args = tuple(a.coerce(value, element.dtype) for value in values)
+        args = tuple(a.coerce(value, element.dtype, self.at) for value in values)
         self.emit(n.Atomic(None if op == "store" else old, op, element.address(self.at), args, order))
         return old
 

@@ -29,9 +29,16 @@ Failure = Literal["check", "argument", "fit"]
 class Location(NamedTuple):
     file: str
     line: int
+    caller: Location | None = None  # where the function that has this line was inlined
+    checked: bool = False  # what would raise in Python is an error here too
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+    @property
+    def chain(self) -> str:
+        """The line, and each call that led there."""
+        return f"{self}, called from {self.caller.chain}" if self.caller else str(self)
 
 
 NOWHERE = Location("<generated>", 0)
@@ -147,6 +154,22 @@ class Lane(Expr):
 class LaunchIndex(Expr):
     kind: IndexKind
     axis: int  # 0 is x
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(Expr):
+    """`value`, where evaluating it is an error unless low <= value and value + reach < stop.
+
+    A float is judged once truncated. With no bounds, it is zero that is the error. `says` is the message,
+    in which 0 stands for the value and 1 for `stop`.
+    """
+
+    value: Expr
+    low: Expr | None
+    stop: Expr | None
+    says: tuple[str | int, ...]
+    at: Location
+    reach: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, Literal
+from functools import cache, cached_property, reduce
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,10 @@ Number = bool | int | float
 class DType:
     """The type of a value. Calling it converts: `wf.float32(i)`.
 
-    A weak type is Python's `int` or `float`: it gives way to whatever sized type it meets.
+    A weak type has no width yet: the compiler gives each value the narrowest that keeps it. Python's `int`
+    and `float` are weak, and give way to a sized type that they meet. The other weak types are what mixing
+    the two sorts gives, and meet a sized type as `promotes_as` would.
+
     There is one object for each type, so `is` and `==` agree.
     """
 
@@ -28,6 +32,7 @@ class DType:
     bits: int
     lanes: int
     weak: bool
+    promotes_as: DType | None
 
     @cached_property
     def is_float(self) -> bool:
@@ -36,6 +41,10 @@ class DType:
     @cached_property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
+
+    @property
+    def is_python(self) -> bool:
+        return self.weak and not self.promotes_as
 
     @property
     def itemsize(self) -> int:
@@ -67,7 +76,9 @@ class DType:
     def with_lanes(self, lanes: int) -> DType:
         if lanes == self.lanes:
             return self
-        sized = sized_type(self)
+        if self.weak and self.is_float:
+            return dtype("float", 64, lanes, True, self.promotes_as or float32)
+        sized = self.promotes_as or self
         return dtype(sized.kind, sized.bits, lanes)
 
     def __call__(self, value: Any) -> Any:
@@ -79,14 +90,14 @@ class DType:
         return name if self.lanes == 1 else f"{name}x{self.lanes}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dtype, (self.kind, self.bits, self.lanes, self.weak)
+        return dtype, (self.kind, self.bits, self.lanes, self.weak, self.promotes_as)
 
 
 _interned = cache(DType)
 
 
-def dtype(kind: Kind, bits: int, lanes: int = 1, weak: bool = False) -> DType:
-    return _interned(kind, bits, lanes, weak)
+def dtype(kind: Kind, bits: int, lanes: int = 1, weak: bool = False, promotes_as: DType | None = None) -> DType:
+    return _interned(kind, bits, lanes, weak, promotes_as)
 
 
 bool_ = dtype("bool", 8)
@@ -96,6 +107,8 @@ float16, float32, float64 = (dtype("float", bits) for bits in (16, 32, 64))
 bfloat16 = dtype("bfloat", 16)
 weak_int = dtype("int", 64, weak=True)
 weak_float = dtype("float", 64, weak=True)
+# A Python float made from a float32, and what NumPy would hold in a float64 only because an integer took part.
+deferred32, deferred64 = (dtype("float", 64, weak=True, promotes_as=real) for real in (float32, float64))
 
 _INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 BY_NAME = {str(t): t for t in (bool_, *_INTEGERS, float16, bfloat16, float32, float64)}
@@ -103,8 +116,13 @@ PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: weak_int, float: weak_float
 
 
 def sized_type(t: DType) -> DType:
-    """What a weak type becomes in memory or in a vector."""
-    return int64 if t is weak_int else float32 if t is weak_float else t
+    """What a weak type becomes in memory."""
+    return (float32 if t.is_float else int64).with_lanes(t.lanes) if t.weak else t
+
+
+def widened(t: DType) -> DType:
+    """A type that holds a Python `int` as well as any `t`."""
+    return dtype("int", 64, weak=True, promotes_as=t) if t.bits <= 32 else t
 
 
 def vector_alignment(type: DType) -> int:
@@ -113,7 +131,7 @@ def vector_alignment(type: DType) -> int:
 
 @cache
 def promote(a: DType, b: DType) -> DType:
-    """NumPy 2's promotion, except that an integer never makes a float wider."""
+    """NumPy 2's promotion, except that a float64 which only an integer calls for is left weak."""
     if a is b:
         return a
     if a.lanes > 1 or b.lanes > 1:
@@ -124,9 +142,16 @@ def promote(a: DType, b: DType) -> DType:
         return b if a is bool_ else a
     if a.is_float != b.is_float:
         real, whole = (a, b) if a.is_float else (b, a)
-        return float32 if real.weak and not whole.weak else real
+        if whole is weak_int or real is float64:
+            return real
+        return deferred64 if real.weak or whole.bits > 16 else real if whole.bits == 8 else float32
+    if a.is_python or b.is_python:
+        return b if a.is_python else a
     if a.weak or b.weak:
-        return b if a.weak else a
+        sized = promote(a.promotes_as or a, b.promotes_as or b)
+        if a.is_float:
+            return deferred64 if sized is float64 and float64 not in (a, b) else sized
+        return widened(sized) if sized.bits < 32 or widened(int32) in (a, b) else sized
     if a.kind == b.kind:
         return a if a.bits > b.bits else b
     if a.is_float:
@@ -135,6 +160,36 @@ def promote(a: DType, b: DType) -> DType:
     if unsigned is uint64:
         raise CompileError(f"no integer type holds both {signed} and uint64; convert one: wf.uint64(x)")
     return dtype("int", max(signed.bits, 2 * unsigned.bits))
+
+
+class Candidate(NamedTuple):
+    """One of the values among which a run-time choice is made, as far as their common type cares."""
+
+    type: DType
+    fits: frozenset[DType] = frozenset()  # for a literal, the 32-bit types that hold it exactly
+
+    @staticmethod
+    def literal(value: Number) -> Candidate:
+        type = uint64 if isinstance(value, int) and value > int64.max else PYTHON_TYPES[value.__class__]
+        return Candidate(type, frozenset(t for t in (int32, uint32, float32) if is_exact(value, t)))
+
+
+def join(candidates: Collection[Candidate]) -> DType:
+    """A type that keeps the value of whichever is chosen."""
+    types = sorted({x.type for x in candidates}, key=lambda t: (not t.is_float, -t.bits, str(t)))
+    common = reduce(promote, types)
+    if common.lanes > 1 or common.is_python or common in (deferred64, float64):
+        return common
+    sized = common.promotes_as or common
+    if all(sized in x.fits for x in candidates if x.type.weak):
+        return common
+    return deferred32 if sized.is_float else widened(sized)
+
+
+def is_exact(value: Number, t: DType) -> bool:
+    if t.is_float:
+        return value != value or (abs(value) in (math.inf, 0) or abs(value) < 2**128) and convert(value, t) == value
+    return isinstance(value, int) and bool(t.min <= value <= t.max)
 
 
 def convert(value: Number, to: DType) -> Number:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from warpfit.errors import CompileError
-from warpfit.ir import arithmetic as a, nodes as n
+from warpfit.ir import arithmetic as a, checks, nodes as n
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType
 
@@ -39,15 +39,18 @@ class View:
         ]
         return max(known, default=None)
 
-    def subscript(self, items: Sequence[a.Operand | slice]) -> View:
-        """NumPy's basic indexing. Indexing every axis leaves a view of no dimensions."""
+    def subscript(self, items: Sequence[a.Operand | slice], at: n.Location = n.NOWHERE, lanes: int = 1) -> View:
+        """NumPy's basic indexing. Indexing every axis leaves a view of no dimensions.
+
+        The last index is that of the first of `lanes` elements.
+        """
         if len(items) > self.ndim:
             raise CompileError(
                 f"{self.buffer.name} has {self.ndim} dimension(s) here but got {len(items)} indices; "
                 "index it with fewer or pass an array with more"
             )
         origin, shape, strides = list(self.origin), [], []
-        for item, extent, stride in zip(items, self.shape, self.strides, strict=False):
+        for axis, (item, extent, stride) in enumerate(zip(items, self.shape, self.strides, strict=False)):
             if isinstance(item, slice):
                 start, length, step = _resolve(item, extent)
                 if not (isinstance(start, n.Const) and start.value == 0):
@@ -55,24 +58,23 @@ class View:
                 shape.append(length)
                 strides.append(a.mul(stride, step))
             else:
-                origin.append(n.Axis(self._checked(item), stride, extent))
+                index = a.index(item)
+                if isinstance(index, n.Const) and index.value < 0:
+                    index = a.add(extent, index)
+                reach = lanes if axis == len(items) - 1 else 1
+                index = checks.subscript(index, extent, self.buffer.name, f"axis {axis}", at, reach)
+                origin.append(n.Axis(index, stride, extent))
         rest = len(items)
         return View(
             self.buffer, (*shape, *self.shape[rest:]), (*strides, *self.strides[rest:]), tuple(origin)
         )
 
-    def _checked(self, item: a.Operand) -> Expr:
-        if type(item) is int and item < 0:
-            name = self.buffer.name
-            raise CompileError(f"a negative index is out of bounds; write {name}[len({name}) - {-item}]")
-        return a.index(item)
-
     def address(self, at: n.Location = n.NOWHERE, aligned: bool = False) -> n.Address:
         """Where the first element is."""
         return n.Address(self.buffer, self.origin, at, aligned)
 
-    def element(self, items: Sequence[a.Operand | slice]) -> View:
-        view = self.subscript(items)
+    def element(self, items: Sequence[a.Operand | slice], at: n.Location = n.NOWHERE, lanes: int = 1) -> View:
+        view = self.subscript(items, at, lanes)
         if view.ndim:
             raise CompileError(
                 f"this names {view.ndim} whole dimension(s) of {self.buffer.name}, not one element; "

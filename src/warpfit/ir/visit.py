@@ -132,8 +132,8 @@ def operands(stmt: n.Stmt) -> list[n.Node]:
 
 
 def is_stable(expr: n.Node) -> bool:
-    """Whether the expression has the same value wherever it is evaluated."""
-    return not any(type(node) is n.Load or (type(node) is n.Var and node.mutable) for node in walk(expr))
+    """Whether it makes no difference where the expression is evaluated, or whether it is."""
+    return not any(type(x) in (n.Load, n.Checked) or (type(x) is n.Var and x.mutable) for x in walk(expr))
 
 
 def is_resumable(kernel: n.Kernel) -> bool:

@@ -55,7 +55,7 @@ def build(
     """`body` lowers the host function, given its run-time arguments by name."""
     signature, captures, fitter = Signature(names, key), Captures(), Fitter(chip, backend.hardware)
     while True:
-        unit = Unit(chip, captures, fitter.threads, signature.overlapping)
+        unit = Unit(chip, captures, fitter.threads, signature.overlapping, simulated=backend.checked)
         module = lower_module(unit, name, tuple(signature.params), lambda cx: body(cx, signature.values))
         module = fitter.prepare(run_passes(signature.promise(module), chip, backend.checked))
         source = backend.printer(chip).print_kernels(module.kernels)

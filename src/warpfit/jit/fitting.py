@@ -44,7 +44,7 @@ class Fitter:
                     f"{kernel.name} spills {resources.spill_bytes} bytes a thread to fit {kernel.threads} "
                     f"threads a block in {resources.registers} registers on {self.hardware}; "
                     "use a smaller block, or let the planner choose",
-                    FitWarning, *kernel.at,
+                    FitWarning, kernel.at.file, kernel.at.line,
                 )  # fmt: skip
         return True
 

@@ -11,10 +11,10 @@ from types import FunctionType, MethodType
 from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a
 from warpfit.ir.types import DType
-from warpfit.language import values as v
+from warpfit.language import operators, values as v
 from warpfit.language.context import Callee, Context, bind
 from warpfit.language.expressions import Evaluator
-from warpfit.language.python import ALWAYS_LOWERED, LOWERED
+from warpfit.language.python import ALWAYS_LOWERED, LAZY, LOWERED
 from warpfit.language.source import Source, source_of
 from warpfit.language.values import Value
 
@@ -34,11 +34,14 @@ class Closure(v.Symbolic):
 def call(
     cx: Context, function: Value, args: list[Value], keywords: dict[str, Value], inline: Inline
 ) -> Value:
-    static = v.is_static((*args, *keywords.values()))
     if isinstance(function, partial):
         args, keywords = [*cx.resolve(function.args), *args], function.keywords | keywords
         return call(cx, function.func, args, {name: cx.resolve(x) for name, x in keywords.items()}, inline)
     hashable = callable(function) and isinstance(function, Hashable)
+    inlined = isinstance(getattr(function, "__func__", function), (FunctionType, Closure))
+    if not (hashable and function in LAZY) and (not inlined or getattr(function, "__name__", "") == "_make"):
+        args = cx.in_order(operators.unpack(cx, x) if isinstance(x, v.Lazy) else x for x in args)
+    static = v.is_static((*args, *keywords.values()))
     if hashable and function in LOWERED and (function in ALWAYS_LOWERED or not static):
         function = LOWERED[function]
     if isinstance(function, Callee):
@@ -47,9 +50,9 @@ def call(
         if len(args) != 1 or keywords:
             raise CompileError(f"converting to {v.as_dtype(function)} takes one value; pass just that")
         value = v.number(args[0])
-        return a.cast(value, v.as_dtype(function).with_lanes(a.type_of(value).lanes))
+        return a.convert(value, v.as_dtype(function).with_lanes(a.type_of(value).lanes), cx.at)
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
-        if function.__name__ == "_replace":
+        if function.__name__ in ("_replace", "_make"):
             return cx.compute(function, *args, **keywords)
         function, args = function.__func__, [function.__self__, *args]
     if isinstance(function, Closure):
@@ -71,9 +74,19 @@ def call(
         return inline(cx, source, function, bind(cx, source.name, signature, args, keywords))
     if not callable(function):
         raise CompileError(f"{v.describe(function)} cannot be called; index arrays with square brackets")
-    if static or (isinstance(function, type) and issubclass(function, tuple)):
+    if isinstance(function, tuple):
+        return call(cx, cx.unit.captures.attribute(type(function), "__call__"), [function, *args], keywords, inline)
+    if static or _only_groups(function):
         return cx.compute(function, *args, **keywords)
     remedy = "use one of wf's functions, or write a helper in plain Python"
     if isinstance(function, type) and function.__module__ != "builtins":
-        remedy = "group them in a NamedTuple"
+        remedy = "group them in a NamedTuple that has no __new__ or __init__ of its own"
     raise CompileError(f"{getattr(function, '__name__', function)} cannot take run-time values; {remedy}")
+
+
+def _only_groups(function: Value) -> bool:
+    """Whether it is a class of tuples whose constructor never looks at the values."""
+    if not (isinstance(function, type) and issubclass(function, tuple)):
+        return False
+    own = (vars(base) for base in function.__mro__ if base not in (tuple, object))
+    return all("_fields" in names or {"__new__", "__init__"}.isdisjoint(names) for names in own)

@@ -74,6 +74,8 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
 def _items(container: Any) -> tuple[Any, ...]:
     if isinstance(container, partial):
         return container.func, container.args, container.keywords
+    if isinstance(container, tuple):
+        return tuple.__getitem__(container, slice(None))
     return (*container, *container.values()) if isinstance(container, Mapping) else tuple(container)
 
 

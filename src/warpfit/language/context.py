@@ -5,24 +5,27 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from warpfit.errors import CompileError
-from warpfit.ir import nodes as n, types as t
+from warpfit.ir import nodes as n
 from warpfit.ir.builder import Builder
+from warpfit.ir.visit import contains
 from warpfit.language import compile_time
 from warpfit.language.captures import Captures
-from warpfit.language.values import Symbolic, Value, normalise
+from warpfit.language.values import Symbolic, Value, map_expressions, normalise
+from warpfit.language.variables import Assumptions, Variables
 from warpfit.plan import Chip, Dim3
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Side = Literal["kernel", "program"]
+Call = Callable[["Context", Value, list[Value], dict[str, Value]], Value]
 
 MAX_STEPS = 20_000
 MAX_CALL_DEPTH = 32
@@ -43,22 +46,22 @@ class Unit:
     overlapping: Set[n.Buffer] = frozenset()  # the arguments that overlap another
     kernels: dict[Hashable, n.Kernel] = field(default_factory=dict)
     kernel_prefix: str = ""  # tells apart, in a profiler, the users of one generic kernel
+    simulated: bool = False  # the checker is to run it
 
 
 class Context(Builder):
     """One attempt at lowering one function.
 
-    A variable's type is the promotion of all its assignments, later ones included. So each attempt
-    assumes the types that the last one observed, and the attempt in which the two agree is kept.
+    A variable's type holds every assignment that can reach it, those later in a loop included. So each
+    attempt assumes what the last one found, and the first that finds nothing new is kept.
     """
 
-    def __init__(self, unit: Unit, side: Side, assumed: dict[Hashable, t.DType]) -> None:
+    def __init__(self, unit: Unit, side: Side, assumed: Assumptions, call: Call) -> None:
         super().__init__()
         self.unit = unit
         self.side = side
-        self.assumed = dict(assumed)
-        self.observed: dict[Hashable, t.DType] = {}
-        self.variables: dict[Hashable, n.Var] = {}
+        self.variables = Variables(assumed)
+        self.call = partial(call, self)
         self.block: Dim3 | None = None
         self.rank = 1
         self.grid_axis_read = ""  # a y or z of the grid, such as block_idx.y
@@ -71,17 +74,6 @@ class Context(Builder):
         self.call_depth = 0
         self.nesting = 0
         self.calls: Counter[Hashable] = Counter()
-
-    def variable(self, key: Hashable, name: str, type: t.DType) -> n.Var:
-        """The variable to which a value of this type is being assigned."""
-        self.observed[key] = t.promote(self.observed.get(key, type), type)
-        if key not in self.variables:
-            self.variables[key] = n.Var(self.assumed.setdefault(key, type), name, mutable=True)
-        return self.variables[key]
-
-    @property
-    def settled(self) -> bool:
-        return all(self.assumed[key] is type for key, type in self.observed.items())
 
     def resolve(self, value: Value) -> Value:
         """A Python object, as compiled code sees it."""
@@ -101,6 +93,32 @@ class Context(Builder):
         with super().nested() as statements:
             yield statements
         self.nesting -= 1
+
+    @property
+    def subscript_at(self) -> n.Location:
+        """The checker tests a kernel's subscripts itself, and can name the thread."""
+        return self.at._replace(checked=False) if self.unit.simulated and self.side == "kernel" else self.at
+
+    def in_order(self, values: Iterable[Value]) -> list[Value]:
+        """Takes values that are computed one by one. Loads are lazy, so they are pinned before any later effect."""
+        results: list[Value] = []
+        statements, pinned = self.statements, 0
+        mark = len(statements)
+        for value in values:
+            if results and len(statements) > mark:
+                later = statements[mark:]
+                del statements[mark:]
+                if contains(later, n.Store, n.Atomic, n.Barrier, n.Fence):
+                    results[pinned:] = map(self.pinned, results[pinned:])
+                    pinned = len(results)
+                statements += later
+            results.append(value)
+            mark = len(statements)
+        return results
+
+    def pinned(self, value: Value) -> Value:
+        """With what it reads from memory read now."""
+        return map_expressions(lambda x: self.let("operand", x) if contains(x, n.Load) else x, value)
 
     def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Value:
         """Every call into the author's Python objects goes through here."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from copy import copy
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -14,7 +14,6 @@ from typing import Any
 from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Op
-from warpfit.ir.visit import contains
 from warpfit.language import operators, values as v
 from warpfit.language.context import Context
 from warpfit.language.scope import Scope
@@ -26,7 +25,7 @@ Thunk = Callable[[], Value]
 _REMEDIES: dict[type[ast.AST], str] = {
     ast.Dict: "use a named tuple, or build the dict outside and capture it",
     ast.NamedExpr: "assign in a statement of its own",
-    ast.Try: "nothing here raises; test for the condition with `if`",
+    ast.Try: "an error here cannot be caught; test for the condition with `if`",
     ast.Raise: "use `assert condition, message`",
     ast.Global: "captured values are constants; write to an array instead",
     ast.Nonlocal: "return the new value instead",
@@ -54,7 +53,7 @@ class LocatedError(CompileError):
         self.evaluator = evaluator  # the one whose source was quoted last
 
 
-class Evaluator(ABC):
+class Evaluator:
     """Evaluates the expressions of one call of one function. `statements.Frame` completes it."""
 
     def __init__(self, cx: Context, source: Source, scope: Scope, outer: Evaluator | FunctionType) -> None:
@@ -64,6 +63,7 @@ class Evaluator(ABC):
         self.outer = outer  # where free names are looked up
         self.comprehension_names: ChainMap[str, Value] = ChainMap()
         self.assigned_to: dict[ast.expr, str] = {}  # so that an array that a call makes gets its name
+        self.totals: Set[str] = frozenset()  # the names that the present statement assigns
 
     def dispatch(self, node: ast.expr | ast.stmt) -> Value:
         try:
@@ -85,25 +85,7 @@ class Evaluator(ABC):
         return operators.bounded(self.cx, self.dispatch(node))
 
     def in_order(self, thunks: Iterable[Thunk]) -> list[Value]:
-        """Evaluates left to right. Loads are lazy, so they are pinned before any later effect."""
-        results: list[Value] = []
-        statements, pinned = self.cx.statements, 0
-        mark = len(statements)
-        for thunk in thunks:
-            value = thunk()
-            if results and len(statements) > mark:
-                later = statements[mark:]
-                del statements[mark:]
-                if contains(later, n.Store, n.Atomic, n.Barrier, n.Fence):
-                    results[pinned:] = [v.map_expressions(self._pin, x) for x in results[pinned:]]
-                    pinned = len(results)
-                statements += later
-            results.append(value)
-            mark = len(statements)
-        return results
-
-    def _pin(self, expr: n.Expr) -> n.Expr:
-        return self.cx.let("operand", expr) if contains(expr, n.Load) else expr
+        return self.cx.in_order(thunk() for thunk in thunks)
 
     def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Value]:
         """Likewise, spreading any starred items."""
@@ -120,9 +102,6 @@ class Evaluator(ABC):
         if isinstance(self.outer, Evaluator):
             return self.outer.lookup(name)
         return self.cx.resolve(self.cx.unit.captures.free_name(self.outer, name))
-
-    @abstractmethod
-    def call(self, function: Value, args: list[Value], keywords: dict[str, Value]) -> Value: ...
 
     # Atoms
 
@@ -148,7 +127,7 @@ class Evaluator(ABC):
         owner = self.evaluate(node.value)
         member = getattr(type(owner), node.attr, None)
         if isinstance(owner, tuple) and isinstance(member, property) and member.fget:
-            return self.call(MethodType(member.fget, owner), [], {})
+            return self.cx.call(MethodType(member.fget, owner), [], {})
         return self.cx.resolve(operators.attribute(self.cx, owner, node.attr))
 
     def on_Subscript(self, node: ast.Subscript) -> Value:
@@ -163,7 +142,7 @@ class Evaluator(ABC):
         split = len(args) - len(node.keywords)
         keywords = {str(k.arg): value for k, value in zip(node.keywords, args[split:], strict=True)}
         self.cx.name_hint = self.assigned_to.get(node, "")
-        return self.cx.resolve(self.call(function, args[:split], keywords))
+        return self.cx.resolve(self.cx.call(function, args[:split], keywords))
 
     def on_JoinedStr(self, node: ast.JoinedStr) -> Value:
         parts = [part for piece in self.evaluate_all(node.values) for part in message(piece)]
@@ -189,7 +168,10 @@ class Evaluator(ABC):
     # Operators
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
-        return operators.operate(self.cx, type(node.op), *self.evaluate_all([node.left, node.right]))
+        operands = self.evaluate_all([node.left, node.right])
+        if not self.totals.isdisjoint(getattr(x, "id", "") for x in (node.left, node.right)):
+            return operators.accumulate(self.cx, type(node.op), *operands)
+        return operators.operate(self.cx, type(node.op), *operands)
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
@@ -201,7 +183,7 @@ class Evaluator(ABC):
             operands = self.in_order([left, partial(self.evaluate, node.comparators[k])])
             if k + 1 == len(node.ops):
                 return operators.compare(self.cx, type(node.ops[k]), *operands)
-            operands[1] = v.map_expressions(self._pin, operands[1])
+            operands[1] = self.cx.pinned(operands[1])
             result = operators.compare(self.cx, type(node.ops[k]), *operands)
             return self.choose(
                 operators.truth(self.cx, result), lambda: chain(lambda: operands[1], k + 1), lambda: False
@@ -248,35 +230,37 @@ class Evaluator(ABC):
                 return v.normalise(a.operate(Op.AND, condition, chosen))
             if chosen is True and v.is_number(other) and a.type_of(other) is t.bool_:
                 return v.normalise(a.operate(Op.OR, condition, other))
-            return operators.select(condition, chosen, other)
+            return operators.select(self.cx, condition, chosen, other)
         if chosen is None and other is None:
             result = None
         else:
-            typed = operators.select(condition, chosen, other)
+            typed = operators.select(self.cx, condition, chosen, other)
             result = v.map_leaves(
                 lambda leaf, path: n.Var(leaf.type, v.leaf_name("chosen", typed, path), mutable=True), typed
             )
             for effects, value in ((then_effects, chosen), (other_effects, other)):
                 pairs = zip(v.leaves(result), v.leaves(value), strict=True)
-                effects += [n.Assign(var, a.coerce(leaf, var.type), at=self.cx.at) for var, leaf in pairs]
+                at = self.cx.at
+                effects += [n.Assign(var, a.coerce(leaf, var.type, at), at=at) for var, leaf in pairs]
         self.cx.emit(n.If(condition, tuple(then_effects), tuple(other_effects)))
         return result
 
-    # Comprehensions unroll, and give tuples.
+    # Comprehensions unroll.
 
     def on_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> Value:
-        outer_names, first = self.comprehension_names, self.evaluate(node.generators[0].iter)
-        self.comprehension_names = outer_names.new_child()
-        items = self.in_order(partial(self.evaluate, node.elt) for _ in self._rounds(node.generators, first))
-        self.comprehension_names = outer_names
-        return tuple(items)
+        first = v.map_expressions(partial(self.cx.freeze, "item"), self.evaluate(node.generators[0].iter))
+        inner = copy(self)
+        inner.comprehension_names = self.comprehension_names.new_child()
+        items = (inner.evaluate(node.elt) for _ in inner._rounds(node.generators, first))
+        return v.Lazy(items, self.cx.loop_depth)
 
-    on_ListComp = on_GeneratorExp
+    def on_ListComp(self, node: ast.ListComp) -> Value:
+        return operators.unpack(self.cx, self.on_GeneratorExp(node))
 
     def _rounds(self, generators: Sequence[ast.comprehension], items: Value) -> Iterator[None]:
         """Binds the comprehension's names for each item of its result in turn."""
         generator, *inner = generators
-        for item in v.map_expressions(self._pin, operators.unpack(self.cx, items)):
+        for item in operators.iterate(self.cx, self.cx.pinned(items)):
             self.cx.spend()
             for target, value in self.destructure(generator.target, item):
                 if not isinstance(target, ast.Name):
@@ -320,7 +304,7 @@ def message(value: Value) -> n.Message:
     if isinstance(value, tuple):
         fields = getattr(value, "_fields", ())
         labels = [f"{field}=" for field in fields] or [""] * len(value)
-        items = ((repr(item),) if v.is_static(item) else message(item) for item in value)
+        items = ((repr(item),) if v.is_static(item) else message(item) for item in v.fields(value))
         parts = [part for label, item in zip(labels, items, strict=True) for part in (", ", label, *item)]
         if fields:
             return (f"{type(value).__name__}(", *parts[1:], ")")

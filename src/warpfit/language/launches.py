@@ -166,7 +166,7 @@ class Launcher(Callee):
             block = self.block or ((threads, 1, 1) if self.grid or rank == 1 else None)
 
             def lower_body(cx: Context) -> None:
-                cx.block, cx.rank, cx.checked = block, rank, definition.checked
+                cx.block, cx.rank, cx.checked = block, rank, definition.checked or unit.simulated
                 inline(cx, source, definition.function, arguments, is_kernel=True)
                 if cx.grid_axis_read and isinstance(self.given_block, BareCount):
                     evidence = f"{definition.name} reads wf.{cx.grid_axis_read}"

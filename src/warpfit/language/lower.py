@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from warpfit.errors import ArgumentTypeError, CompileError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
@@ -12,8 +12,9 @@ from warpfit.language import values as v
 from warpfit.language.context import Callee, Context, Side, Unit, bind
 from warpfit.language.definitions import Definition
 from warpfit.language.expressions import LocatedError
-from warpfit.language.statements import inline
+from warpfit.language.statements import call, inline
 from warpfit.language.values import Value
+from warpfit.language.variables import Assumptions
 
 MAX_RESULTS = 16  # as in warpfit.h
 _MAX_ATTEMPTS = 24
@@ -48,26 +49,23 @@ def lower_module(
 
 
 def settle(unit: Unit, side: Side, lower: Callable[[Context], None]) -> Context:
-    """Lowers again and again, until every variable has the type of all its assignments."""
-    assumed: dict[Hashable, t.DType] = {}
+    """Lowers again and again, until every variable has a type that holds all that reaches it."""
+    assumed: Assumptions = {}
     for _ in range(_MAX_ATTEMPTS):
-        cx = Context(unit, side, assumed)
+        cx = Context(unit, side, assumed, call)
         try:
             lower(cx)
         except CompileError:
             # It may be the wrong assumption that failed.
-            wider = {key: t.promote(cx.assumed[key], type) for key, type in cx.observed.items()}
-            if wider.items() <= cx.assumed.items():
+            if not (unsettled := cx.variables.unsettled()) or cx.variables.assumed == assumed:
                 raise
-            assumed = cx.assumed | wider
         else:
-            if cx.settled:
+            if not (unsettled := cx.variables.unsettled()):
+                cx.statements = list(cx.variables.shared(cx.body))
                 return cx
-            assumed = cx.observed
-    unsettled = sorted(
-        {cx.variables[key].name for key, type in cx.observed.items() if cx.assumed[key] is not type}
-    )
-    raise CompileError(f"the type of {', '.join(unsettled)} does not settle; convert it, as in wf.float32(x)")
+        assumed = cx.variables.assumed
+    names = ", ".join(sorted(unsettled))
+    raise CompileError(f"the type of {names} does not settle; convert it, as in wf.float32(x)")
 
 
 def checked_arguments(
@@ -90,7 +88,7 @@ def checked_arguments(
         elif not v.is_number(value) or (a.type_of(value).is_float and not expected.is_float):
             wanted = f"a number that {expected} can hold"
         elif not (expected is t.weak_float and a.type_of(value) is t.float64):
-            arguments[name] = v.normalise(a.coerce(value, expected))
+            arguments[name] = v.normalise(a.coerce(value, expected, cx.at))
         if wanted:
             raise ArgumentTypeError(f"{definition.name}(): {name} must be {wanted}, not {v.describe(value)}")
     return arguments

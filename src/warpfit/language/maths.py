@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from warpfit.errors import CompileError
-from warpfit.ir import arithmetic as a
+from warpfit.ir import arithmetic as a, checks, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.language import operators, values as v
 from warpfit.language.context import Context, Intrinsic, intrinsic
@@ -21,7 +21,7 @@ def _named(name: str, doc: str, lower: Callable[..., Any]) -> Intrinsic[..., Any
 
 
 def _unary(name: str) -> Intrinsic[..., Any]:
-    return _named(name, f"C's {name}. An integer counts as float32.", lambda cx, x: a.math(name, v.number(x)))
+    return _named(name, f"C's {name}.", lambda cx, x: a.math(name, v.number(x)))
 
 
 def _binary(name: str) -> Intrinsic[..., Any]:
@@ -93,7 +93,7 @@ def maximum(cx: Context, x: Any, y: Any) -> Any:
 @intrinsic
 def relu(cx: Context, x: Any) -> Any:
     """`x`, or 0 where it is negative."""
-    return a.operate(Op.MAX, v.number(x), 0)
+    return cx.extreme(Op.MAX, v.number(x), 0)
 
 
 @intrinsic
@@ -113,13 +113,15 @@ def some_terms(terms: Sequence[Any]) -> Sequence[Any]:
 def where(cx: Context, condition: Any, x: Any, y: Any) -> Any:
     """`x` in the lanes where the condition holds, and `y` in the others."""
     mask = a.expr(v.number(condition))
-    return operators.select(a.compare(Op.NE, mask, 0) if mask.type.kind != "bool" else mask, x, y)
+    return operators.select(cx, a.cast(mask, t.bool_.with_lanes(mask.type.lanes)), x, y, promoted=True)
 
 
 @intrinsic
 def ceil_div(cx: Context, count: Any, size: Any) -> Any:
     """How many groups of a positive `size` hold `count`."""
     count, size = v.number(count), v.number(size)
+    if a.common_type(count, size).is_python and isinstance(size, Expr):
+        size = cx.hold("size", checks.divisor(size, cx.at)) if cx.at.checked else size
     if a.common_type(count, size).weak:
         return a.ceil_div(count, size)
     count, size = (cx.hold("operand", x) if isinstance(x, Expr) else x for x in (count, size))
@@ -136,4 +138,4 @@ def bitcast(cx: Context, x: Any, dtype: Any) -> Any:
 @intrinsic
 def vector(cx: Context, *lanes: Any) -> Any:
     """A vector of these numbers. A scalar that meets a vector fills every lane."""
-    return a.pack([v.number(lane) for lane in lanes])
+    return a.pack([v.number(lane) for lane in lanes], cx.at)

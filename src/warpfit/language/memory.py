@@ -18,9 +18,10 @@ MAX_LOCAL_BYTES = 500_000  # of a thread; CUDA allows 512 KiB, spills included
 
 
 def _allocate(cx: Context, space: n.Space, dtype: Any, shape: Shape, zeroed: bool = False) -> Any:
-    buffer = n.Buffer(
-        cx.name_hint or space.replace("global", "scratch"), sized_type(v.as_dtype(dtype)), space
-    )
+    element = v.as_dtype(dtype)
+    if not (element.is_float and element.promotes_as and space != "global"):  # that is sized with its values
+        element = sized_type(element)
+    buffer = n.Buffer(cx.name_hint or space.replace("global", "scratch"), element, space)
     return cx.allocate(buffer, [v.number(extent) for extent in v.as_tuple(shape)], zeroed)
 
 
@@ -61,8 +62,9 @@ def may_overlap(cx: Context, one: Any, other: Any) -> bool:
     return len(buffers) == 1 or buffers <= cx.unit.overlapping
 
 
-def _element(array: Any, index: Index) -> View:
-    return v.array(array).element(indices(index))
+def _element(cx: Context, array: Any, index: Index, lanes: int = 1) -> View:
+    whole = v.array(array)
+    return whole.element(indices(index), cx.subscript_at, a.vector_type(whole.dtype, lanes).lanes)
 
 
 def _order(order: str, lanes: int) -> n.Order:
@@ -86,10 +88,10 @@ def load(
     `aligned` promises what the compiler cannot prove: that the vector is aligned to its size, or to 16
     bytes. With an `order`, another thread may be writing the element.
     """
-    element = _element(array, index)
+    element = _element(cx, array, index, lanes)
     if v.choice("a load's order", order, (None, "volatile", "acquire")) is None:
         return cx.load(element, lanes, v.choice("aligned", aligned, (False, True)))
-    return cx.atomic("load", element, order=_order(str(order), a.vector_type(element.dtype, lanes).lanes))
+    return cx.atomic("load", element, order=_order(str(order), lanes))
 
 
 @kernel_intrinsic
@@ -103,7 +105,8 @@ def store(
     order: Literal["volatile", "release"] | None = None,
 ) -> None:
     """`array[index] = value`; a vector goes along the last axis. See `load` for the options."""
-    element, lanes = _element(array, index), a.type_of(v.number(value)).lanes
+    lanes = a.type_of(v.number(value)).lanes
+    element = _element(cx, array, index, lanes)
     if v.choice("a store's order", order, (None, "volatile", "release")) is None:
         cx.store(element, value, v.choice("aligned", aligned, (False, True)))
     else:
@@ -112,7 +115,7 @@ def store(
 
 def _update(cx: Context, op: n.AtomicOp, array: Any, index: Index, order: n.Order, *values: Any) -> n.Var:
     v.choice("an atomic's order", order, ("relaxed", "acquire", "release", "acq_rel"))
-    return cx.atomic(op, _element(array, index), *map(v.number, values), order=order)
+    return cx.atomic(op, _element(cx, array, index), *map(v.number, values), order=order)
 
 
 def _atomic(op: n.AtomicOp) -> Any:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import islice
 from types import FunctionType
 from typing import Any
 
 from warpfit.errors import CompileError
-from warpfit.ir import arithmetic as a, nodes as n
+from warpfit.ir import arithmetic as a, checks, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.view import View
 from warpfit.language import values as v
@@ -43,7 +43,52 @@ OPERATORS: dict[type[ast.AST], tuple[Op, Callable[..., Any]]] = {
 }
 
 
+_METHODS = {kind: function.__name__.strip("_") for kind, (_, function) in OPERATORS.items()}
+_METHODS |= {ast.UAdd: "pos", ast.MatMult: "matmul"}
+_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def own_method(cx: Context, name: str, owner: Value, *args: Value) -> Value:
+    """What a named tuple's own `__name__` gives, or NotImplemented if it has none."""
+    if not isinstance(owner, tuple) or type(owner) is tuple:
+        return NotImplemented
+    method = cx.unit.captures.attribute(type(owner), f"__{name}__", None)
+    if method is None or method is getattr(tuple, f"__{name}__", None):
+        return NotImplemented
+    return cx.call(method, [owner, *args], {})
+
+
+def _own_operator(cx: Context, name: str, left: Value, *right: Value) -> Value:
+    attempts = [(name, left, *right)]
+    for other in right:
+        overrides = type(other) is not type(left) and isinstance(other, type(left))
+        if overrides or not (name in _REFLECTED and isinstance(left, tuple) and not _overrides(left, name)):
+            attempts.insert(0 if overrides else 1, (_REFLECTED.get(name, f"r{name}"), other, left))
+    results = (own_method(cx, *attempt) for attempt in attempts)
+    return next((result for result in results if result is not NotImplemented), NotImplemented)
+
+
+def _overrides(owner: tuple[Value, ...], name: str) -> bool:
+    return getattr(type(owner), f"__{name}__") is not getattr(tuple, f"__{name}__")
+
+
+def update(cx: Context, kind: type[ast.AST], total: Value, item: Value) -> Value:
+    """`total += item`, and the like."""
+    result = own_method(cx, f"i{_METHODS[kind]}", total, item)
+    return accumulate(cx, kind, total, item) if result is NotImplemented else result
+
+
+def accumulate(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Value:
+    """An operator whose result replaces one of its operands."""
+    if kind in (ast.Add, ast.Sub, ast.Mult) and v.is_number(left) and v.is_number(right):
+        left, right = a.addend(right, left), a.addend(left, right)
+    return operate(cx, kind, left, right)
+
+
 def operate(cx: Context, kind: type[ast.AST], *operands: Value) -> Value:
+    if any(isinstance(x, tuple) for x in operands) and not v.is_static(operands):
+        if (result := _own_operator(cx, _METHODS[kind], *operands)) is not NotImplemented:
+            return result
     if kind is ast.UAdd:
         return operate(cx, ast.Mult, 1, *operands) if _is_bool(operands[0]) else v.number(operands[0])
     if kind not in OPERATORS:
@@ -77,9 +122,10 @@ def compare(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Valu
     if kind in (ast.In, ast.NotIn):
         if v.is_static((left, right)):
             found = cx.compute(operator.contains, right, left)
-        else:
-            found = combine(cx, ast.BitOr, [operate(cx, ast.Eq, left, x) for x in unpack(cx, right)], False)
-        return found if kind is ast.In else negate(cx, found)
+        elif (found := own_method(cx, "contains", right, left)) is NotImplemented:
+            items = v.fields(right) if isinstance(right, tuple) else iterate(cx, right)
+            found = until(cx, True, (operate(cx, ast.Eq, x, left) for x in items))
+        return truth(cx, found) if kind is ast.In else negate(cx, found)
     return operate(cx, kind, left, right)
 
 
@@ -87,6 +133,7 @@ def _compare_tuples(cx: Context, kind: type[ast.AST], left: Value, right: Value)
     """In lexicographic order, as Python compares them."""
     if not (isinstance(left, tuple) and isinstance(right, tuple)):
         raise CompileError(f"cannot compare {v.describe(left)} with {v.describe(right)}; compare numbers")
+    left, right = v.fields(left), v.fields(right)
     if not (left and right):
         return OPERATORS[kind][1](len(left), len(right))
     pairs = list(zip(left, right, strict=False))
@@ -101,12 +148,36 @@ def _compare_tuples(cx: Context, kind: type[ast.AST], left: Value, right: Value)
 
 
 def combine(cx: Context, kind: type[ast.AST], items: Iterable[Value], start: Value) -> Value:
-    return reduce(lambda total, item: bounded(cx, operate(cx, kind, total, item)), items, start)
+    return reduce(lambda total, item: bounded(cx, accumulate(cx, kind, total, item)), items, start)
+
+
+def until(cx: Context, decisive: bool, items: Iterator[Value]) -> Value:
+    """`any` or `all`: no item is computed after the first whose truth is `decisive`."""
+    result: Value = not decisive
+    conditions = (truth(cx, item) for item in items)
+    while result is not decisive:
+        with cx.nested() as effects:
+            condition = next(conditions, None)
+        if condition is None:
+            break
+        if effects and isinstance(result, n.Expr):
+            result = cx.let("found" if decisive else "holds", result, mutable=True)
+            with cx.if_(a.negation(result) if decisive else result):
+                cx.statements += effects
+                cx.assign(result, condition)
+        else:
+            cx.statements += effects
+            result = bounded(cx, v.normalise(a.operate(Op.OR if decisive else Op.AND, result, condition)))
+    return result
 
 
 def truth(cx: Context, value: Value) -> bool | n.Expr:
     if isinstance(value, View):
         raise CompileError("an array is neither true nor false; test len(x), an element, or `x is None`")
+    if isinstance(value, tuple) and not v.is_static(value):
+        for name in ("bool", "len"):
+            if (result := own_method(cx, name, value)) is not NotImplemented:
+                return truth(cx, result)
     return v.normalise(a.truth(value)) if isinstance(value, n.Expr) else cx.compute(bool, value)  # type: ignore[no-any-return]
 
 
@@ -115,15 +186,19 @@ def negate(cx: Context, value: Value) -> Value:
     return not condition if isinstance(condition, bool) else a.negation(condition)
 
 
-def select(condition: n.Expr, chosen: Value, other: Value) -> Value:
-    if isinstance(chosen, tuple) and isinstance(other, tuple) and len(chosen) == len(other):
-        return v.like(chosen, [select(condition, x, y) for x, y in zip(chosen, other, strict=True)])
+def select(cx: Context, condition: n.Expr, chosen: Value, other: Value, promoted: bool = False) -> Value:
+    """The result keeps the value chosen, or if `promoted` has the type that NumPy's `where` gives."""
+    if isinstance(chosen, tuple) and isinstance(other, tuple) and len(v.fields(chosen)) == len(v.fields(other)):
+        pairs = zip(v.fields(chosen), v.fields(other), strict=True)
+        return v.like(chosen, [select(cx, condition, x, y, promoted) for x, y in pairs])
     if not (v.is_number(chosen) and v.is_number(other)):
         raise CompileError(
             f"cannot choose between {v.describe(chosen)} and {v.describe(other)} at run time; "
             "only numbers and tuples of numbers can be chosen"
         )
-    return a.select(condition, chosen, other)
+    if promoted:
+        chosen, other = a.promoted(chosen, other, at=cx.at)
+    return a.select(condition, chosen, other, cx.at)
 
 
 @dataclass(frozen=True)
@@ -156,7 +231,8 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
         known["T"] = View(owner.buffer, owner.shape[::-1], owner.strides[::-1], owner.origin)
         known["reshape"] = _Reshape(owner)
     elif v.is_number(owner) and (name == "dtype" or isinstance(owner, n.Expr)):
-        known = {"dtype": a.type_of(owner).scalar}
+        dtype = a.type_of(owner).scalar
+        known = {"dtype": t.deferred32 if dtype is t.weak_float else dtype}
     elif type(owner) is tuple and hasattr(list, name) and not hasattr(tuple, name):
         raise CompileError(
             f"a list here is a tuple, which has no {name}; build it with a comprehension, or use wf.local"
@@ -181,7 +257,7 @@ def indices(index: Value) -> list[a.Operand | slice]:
 
 def subscript(cx: Context, owner: Value, index: Value) -> Value:
     if isinstance(owner, View):
-        view = owner.subscript(indices(index))
+        view = owner.subscript(indices(index), cx.subscript_at)
         return view if view.ndim else read(cx, view)
     if isinstance(owner, Callee):
         return owner.lower_subscript(v.map_expressions(partial(cx.freeze, "grid"), index))
@@ -190,7 +266,9 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
     if isinstance(owner, n.Expr):
         if owner.type.lanes == 1:
             raise CompileError(f"{v.describe(owner)} cannot be indexed; there is one index too many")
-        return a.lane(owner, v.number(index))
+        return a.lane(owner, v.number(index), cx.at)
+    if not v.is_static((owner, index)) and (item := own_method(cx, "getitem", owner, index)) is not NotImplemented:
+        return item
     if isinstance(index, n.Const):
         index = index.value
     if v.is_static(index):
@@ -200,13 +278,14 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
             f"{v.describe(owner)} cannot be indexed with {v.describe(index)} at run time; "
             "use a tuple of numbers or an array, and one integer"
         )
-    items, position = unpack(cx, owner), cx.hold("position", a.index(index))
+    items = v.fields(owner) if isinstance(owner, tuple) else unpack(cx, owner)
+    position = cx.hold("position", checks.subscript(a.index(index), a.expr(len(items)), "a tuple", "it", cx.at))
 
     def among(start: int, stop: int) -> Value:
         middle = (start + stop) // 2
         if middle == start:
             return items[start]
-        return select(a.compare(Op.LT, position, middle), among(start, middle), among(middle, stop))
+        return select(cx, a.compare(Op.LT, position, middle), among(start, middle), among(middle, stop))
 
     return among(0, len(items))
 
@@ -221,22 +300,48 @@ def read(cx: Context, element: View) -> n.Expr:
 
 def unpack(cx: Context, value: Value, count: int | None = None) -> tuple[Value, ...]:
     """The items of something whose length is known now. An array's may be taken to be `count`."""
+    if isinstance(value, View) and value.ndim and count is not None and not isinstance(value.shape[0], n.Const):
+        if cx.at.checked:
+            cx.require(
+                a.compare(Op.EQ, value.shape[0], count), "check",
+                f"out of bounds: {count} values are unpacked from {value.buffer.name} at {cx.at.chain}, ",
+                "but it has ", value.shape[0], f"; slice it, as in [:{count}]",
+            )  # fmt: skip
+            value = replace(value, shape=(a.expr(count), *value.shape[1:]))
+        return tuple(subscript(cx, value, k) for k in range(count))
+    return tuple(cx.in_order(iterate(cx, value)))
+
+
+def iterate(cx: Context, value: Value) -> Iterator[Value]:
+    """Likewise, one at a time: an array's elements are read, and a generator's computed, when asked for."""
+    if isinstance(value, v.Lazy):
+        if value.items is None or cx.loop_depth > value.loop_depth:
+            raise CompileError("an iterator gives its items only once; make it a tuple or a list to use them again")
+        items, value.items = value.items, None
+        return items
     if isinstance(value, n.Expr) and value.type.lanes > 1:
         vector = cx.hold("lanes", value)
-        return tuple(a.lane(vector, k) for k in range(value.type.lanes))
-    if isinstance(value, View) and value.ndim:
-        length = value.shape[0].value if isinstance(value.shape[0], n.Const) else count
-        if length is not None:
-            cx.spend(int(length))
-            return tuple(subscript(cx, value, k) for k in range(int(length)))
+        return (a.lane(vector, k) for k in range(value.type.lanes))
+    if isinstance(value, View) and value.ndim and isinstance(value.shape[0], n.Const):
+        cx.spend(length := int(value.shape[0].value))
+        array = value.map(partial(cx.freeze, "bound"))
+        return (subscript(cx, array, k) for k in range(length))
+    if not v.is_static(value) and (own := own_method(cx, "iter", value)) is not NotImplemented:
+        return iterate(cx, own)
     if isinstance(value, (View, n.Expr, v.Symbolic)) or not isinstance(value, Iterable):
         raise CompileError(
             f"this needs items that can be counted at compile time, not {v.describe(value)}; "
             "use a tuple, or a plain for loop over a range"
         )
-    if isinstance(value, Sized):
-        cx.spend(cx.compute(len, value) // 8)
-        return tuple(map(cx.resolve, value))
-    items = cx.compute(tuple, islice(value, MAX_STEPS + 1))
-    cx.spend(len(items))
-    return tuple(map(cx.resolve, items))
+    if type(value) is tuple or (isinstance(value, tuple) and not v.is_static(value)):
+        known = v.fields(value)
+    else:
+        if isinstance(value, Sized):
+            cx.spend(cx.compute(len, value) // 8)
+        known = cx.compute(_some_items, value)
+    cx.spend(len(known) // 8 if isinstance(value, tuple) else 0 if isinstance(value, Sized) else len(known))
+    return map(cx.resolve, known)
+
+
+def _some_items(iterable: Iterable[Value]) -> tuple[Value, ...]:
+    return tuple(islice(iterable, 8 * MAX_STEPS + 8))

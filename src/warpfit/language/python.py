@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,13 @@ from warpfit.ir.view import View
 from warpfit.language import maths, operators, values as v
 from warpfit.language.context import Context, Intrinsic
 from warpfit.language.expressions import message
-from warpfit.language.operators import combine, operate, unpack
+from warpfit.language.operators import combine, iterate, operate, own_method, unpack
 from warpfit.language.values import Value
 
 LOWERED: dict[Any, Intrinsic[..., Any]] = {}
+_EXACT = ("isnan", "isinf", "isfinite", "minimum", "maximum", "floor", "ceil", "trunc", "rint")
 ALWAYS_LOWERED = (print, reversed)
+LAZY = (any, all, enumerate, zip)  # these take items one at a time
 
 
 def _lowers(function: Any, lower: Callable[..., Value]) -> None:
@@ -31,6 +34,8 @@ def _lowers(function: Any, lower: Callable[..., Value]) -> None:
 
 
 def _len(cx: Context, value: Value) -> Value:
+    if isinstance(value, tuple):
+        return len(v.fields(value)) if (own := own_method(cx, "len", value)) is NotImplemented else own
     return value.shape[0] if isinstance(value, View) and value.ndim else len(unpack(cx, value))
 
 
@@ -45,15 +50,30 @@ def _range(cx: Context, first: Value, stop: Value = None, step: Value = 1) -> Va
 def _reversed(cx: Context, items: Value) -> Value:
     if isinstance(items, v.Span) and items.bounds[2] == 1:
         return v.Span((a.sub(items.bounds[1], 1), a.sub(items.bounds[0], 1), -1))
+    if not v.is_static(items) and (own := own_method(cx, "reversed", items)) is not NotImplemented:
+        return own
+    if isinstance(items, View):
+        array = items.map(partial(cx.freeze, "bound"))
+        backwards = (operators.subscript(cx, array, k) for k in reversed(range(len(unpack(cx, array)))))
+        return v.Lazy(backwards, cx.loop_depth)
     return items[::-1] if isinstance(items, range) else unpack(cx, items)[::-1]
 
 
 def _extreme(op: Op) -> Callable[..., Value]:
+    def better(cx: Context, best: Value, item: Value) -> Value:
+        if not (isinstance(best, tuple) and isinstance(item, tuple)):
+            return cx.bounded(a.operate(op, v.number(best), v.number(item), at=cx.at))
+        best, item = v.map_expressions(partial(cx.hold, "item"), (best, item))
+        wins = operators.truth(cx, operate(cx, ast.Lt if op is Op.MIN else ast.Gt, item, best))
+        if isinstance(wins, bool):
+            return item if wins else best
+        return operators.select(cx, cx.hold("wins", wins), item, best)
+
     def lower(cx: Context, first: Value, *others: Value) -> Value:
         items = (first, *others) if others else unpack(cx, first)
         if not items:
             raise CompileError(f"{op.name.lower()}() of no items has no value; add one to start from")
-        return reduce(lambda x, y: cx.bounded(a.operate(op, x, y)), map(v.number, items))
+        return reduce(partial(better, cx), items)
 
     return lower
 
@@ -61,17 +81,48 @@ def _extreme(op: Op) -> Callable[..., Value]:
 def _any(cx: Context, items: Value) -> Value:
     if isinstance(items, n.Expr) and items.type.lanes > 1:
         return n.Apply(t.bool_, Op.ANY, (a.cast(items, t.bool_.with_lanes(items.type.lanes)),))
-    return combine(cx, ast.BitOr, [operators.truth(cx, x) for x in unpack(cx, items)], False)
+    return operators.until(cx, True, iterate(cx, items))
 
 
 def _all(cx: Context, items: Value) -> Value:
     if isinstance(items, n.Expr) and items.type.lanes > 1:
         return a.negation(_any(cx, a.negation(a.cast(items, t.bool_.with_lanes(items.type.lanes)))))
-    return combine(cx, ast.BitAnd, [operators.truth(cx, x) for x in unpack(cx, items)], True)
+    return operators.until(cx, False, iterate(cx, items))
 
 
 def _to_int(rounding: Intrinsic[..., Any]) -> Callable[..., Value]:
-    return lambda cx, x: a.cast(rounding.lower(cx, x), t.weak_int)
+    return lambda cx, x: a.convert(rounding.lower(cx, x), t.weak_int, cx.at)
+
+
+def _frozen_items(cx: Context, items: Value) -> Iterator[Value]:
+    return iterate(cx, v.map_expressions(partial(cx.freeze, "item"), items))
+
+
+def _enumerate(cx: Context, items: Value, start: Value = 0) -> Value:
+    first = v.map_expressions(partial(cx.freeze, "start"), start)
+    pairs = ((operate(cx, ast.Add, first, k), item) for k, item in enumerate(_frozen_items(cx, items)))
+    return v.Lazy(pairs, cx.loop_depth)
+
+
+def _zip(cx: Context, *sequences: Value, strict: bool = False) -> Value:
+    streams = [_frozen_items(cx, x) for x in sequences]
+
+    def rows() -> Iterator[Value]:
+        end = object()
+        while streams:
+            row = cx.in_order(takewhile(lambda item: item is not end, (next(x, end) for x in streams)))
+            if len(row) < len(streams):
+                if strict and (row or any(next(x, end) is not end for x in streams)):
+                    raise CompileError("a strict zip got sequences of different lengths; make them equal")
+                return
+            yield tuple(row)
+
+    return v.Lazy(rows(), cx.loop_depth)
+
+
+def _abs(cx: Context, x: Value) -> Value:
+    own = own_method(cx, "abs", x)
+    return a.operate(Op.ABS, v.number(x), at=cx.at) if own is NotImplemented else own
 
 
 def _operator(kind: type[ast.AST]) -> Callable[..., Value]:
@@ -81,8 +132,28 @@ def _operator(kind: type[ast.AST]) -> Callable[..., Value]:
 
 
 def _real(value: Value) -> Value:
-    """What `math` makes of an argument."""
-    return value if a.type_of(v.number(value)).is_float else v.normalise(a.cast(value, t.weak_float))
+    """What `float` and `math` make of an argument."""
+    type = a.type_of(v.number(value))
+    if type.is_float and type.bits == 64:
+        return value
+    return v.normalise(a.cast(value, (t.deferred32 if type.is_float else t.weak_float).with_lanes(type.lanes)))
+
+
+def _numpy_real(value: Value) -> Value:
+    """NumPy's functions make a float64 of a Python number."""
+    return a.cast(value, t.deferred64) if a.type_of(v.number(value)).is_python else value
+
+
+def _in_math(ours: Intrinsic[..., Any]) -> Callable[..., Value]:
+    return lambda cx, *args: ours.lower_call(cx, list(map(_real, args)), {})
+
+
+def _in_numpy(ours: Intrinsic[..., Any]) -> Callable[..., Value]:
+    def lower(cx: Context, *args: Value) -> Value:
+        python = all(a.type_of(v.number(x)).is_python for x in args)
+        return ours.lower_call(cx, [_numpy_real(x) if python else x for x in args], {})
+
+    return lower
 
 
 def _type(cx: Context, value: Value) -> type:
@@ -116,26 +187,27 @@ _lowers(all, _all)
 _lowers(sum, lambda cx, items, start=0: combine(cx, ast.Add, unpack(cx, items), start))
 _lowers(divmod, lambda cx, x, y: (operate(cx, ast.FloorDiv, x, y), operate(cx, ast.Mod, x, y)))
 _lowers(bool, lambda cx, x: operators.truth(cx, x))
-_lowers(int, lambda cx, x: a.cast(v.number(x), t.weak_int))
-_lowers(float, lambda cx, x: a.cast(v.number(x), t.weak_float))
+_lowers(int, lambda cx, x: a.convert(v.number(x), t.weak_int, cx.at))
+_lowers(float, lambda cx, x: _real(x))
 _lowers(round, _to_int(maths.rint))
-_lowers(enumerate, lambda cx, items, start=0: tuple(cx.compute(enumerate, unpack(cx, items), start)))
-_lowers(
-    zip,
-    lambda cx, *all, strict=False: cx.compute(tuple, zip(*(unpack(cx, x) for x in all), strict=strict)),
-)
+_lowers(enumerate, _enumerate)
+_lowers(zip, _zip)
 for _container in (tuple, list):
     _lowers(_container, lambda cx, items: unpack(cx, items))
 for _absolute in (abs, operator.abs, np.abs):
-    _lowers(_absolute, lambda cx, x: a.operate(Op.ABS, v.number(x)))
+    _lowers(_absolute, _abs)
 _lowers(math.fabs, lambda cx, x: a.operate(Op.ABS, _real(x)))
 _lowers(pow, _operator(ast.Pow))
-_lowers(math.pow, lambda cx, x, y: operate(cx, ast.Pow, _real(x), _real(y)))
+_lowers(math.pow, lambda cx, x, y: operate(cx, ast.Pow, _real(x), y if a.type_of(v.number(y)) is t.weak_int else _real(y)))
 _lowers(math.prod, lambda cx, items, start=1: combine(cx, ast.Mult, unpack(cx, items), start))
 for _kind, (_, _function) in operators.OPERATORS.items():
     _lowers(_function, _operator(_kind))
 for _name, _ours in vars(maths).items():
     if isinstance(_ours, Intrinsic) and _name != "where":
-        LOWERED |= {getattr(module, _name): _ours for module in (math, np) if hasattr(module, _name)}
+        for _module, _taking in ((math, _in_math), (np, _in_numpy)):
+            if (_theirs := getattr(_module, _name, None)) and _name in _EXACT:
+                LOWERED[_theirs] = _ours
+            elif _theirs:
+                _lowers(_theirs, _taking(_ours))
 for _name in ("floor", "ceil", "trunc"):
     _lowers(getattr(math, _name), _to_int(getattr(maths, _name)))

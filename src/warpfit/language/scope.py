@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from warpfit.errors import CompileError
-from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir import nodes as n
+from warpfit.ir.visit import find
 from warpfit.language import values as v
 from warpfit.language.captures import same
 from warpfit.language.context import Context
 from warpfit.language.values import Path, Value
+from warpfit.language.variables import Reaching
 
 
 class Binding(NamedTuple):
-    value: Value  # the best that is known here, which may be a constant
-    home: Value  # the variables that hold it whichever way control came
+    value: Value
+    reassigned: bool = False  # then each number in the value is a `Reaching`
 
 
 class Unusable(NamedTuple):
@@ -37,18 +40,22 @@ class Scope:
         self.cx = cx
         self.key = key  # tells this inlined call from every other, in every attempt
         self.bindings: Bindings = {}
+        self.loops: Counter[Hashable] = Counter()
 
     def read(self, name: str) -> Value:
         binding = self.bindings.get(name, UNASSIGNED)
         if isinstance(binding, Unusable):
             raise CompileError(f"{name} {binding.reason}")
-        return binding.value
+        if not binding.reassigned:
+            return binding.value
+        read = self.cx.variables.read
+        return v.map_leaves(lambda leaf, _: read(leaf) if isinstance(leaf, Reaching) else leaf, binding.value)
 
     def has(self, name: str) -> bool:
         return isinstance(self.bindings.get(name), Binding)
 
     def alias(self, name: str, value: Value) -> None:
-        self.bindings[name] = Binding(value, value)
+        self.bindings[name] = Binding(value)
 
     def define(self, name: str, value: Value, borrow: bool = False) -> None:
         """Binds a name that nothing else assigns. It may `borrow` variables that stay as they are."""
@@ -64,67 +71,83 @@ class Scope:
 
     def assign(self, name: str, value: Value) -> None:
         """Binds a name that other statements assign too."""
-        homes: dict[Path, Value] = {}
 
         def keep(leaf: Value, path: Path) -> Value:
             if not v.is_number(leaf):
-                homes[path] = self._frozen(name, leaf)
-                return homes[path]
-            type = t.uint64 if isinstance(leaf, int) and leaf > t.int64.max else a.type_of(leaf)
-            homes[path] = self.cx.variable((self.key, name, path), v.leaf_name(name, value, path), type)
-            self.cx.assign(homes[path], leaf)
-            constant = not isinstance(leaf, n.Expr) or isinstance(leaf, n.Const)
-            return (
-                v.normalise(a.coerce(leaf, homes[path].type))
-                if constant and type.lanes == homes[path].type.lanes
-                else homes[path]
-            )
+                return self._frozen(name, leaf)
+            reaching = self.cx.variables.assigned((self.key, name), v.leaf_name(name, value, path), leaf)
+            assert reaching.var
+            self.cx.assign(reaching.var, leaf)
+            return reaching
 
-        known = v.map_leaves(keep, value)
-        self.cx.spend(len(homes) // 8)
-        self.bindings[name] = Binding(known, v.map_leaves(lambda _, path: homes[path], value))
+        self.bindings[name] = Binding(v.map_leaves(keep, value), reassigned=True)
+        self.cx.spend(sum(1 for _ in v.leaves(value)) // 8)
 
     def _frozen(self, name: str, value: Value) -> Value:
         return v.map_expressions(partial(self.cx.freeze, f"{name}_at"), value)
 
-    def variables(self, names: Iterable[str]) -> set[n.Var]:
-        bound = (self.bindings.get(name) for name in names)
-        homes = tuple(binding.home for binding in bound if isinstance(binding, Binding))
-        return {leaf for leaf in v.leaves(homes) if isinstance(leaf, n.Var)}
+    def mentions(self, expr: n.Expr, names: Iterable[str]) -> bool:
+        """Whether assigning to these names can change the expression."""
+        owners, known = {(self.key, name) for name in names}, self.cx.variables.known
+        return any(var in known and known[var].owner in owners for var in find(expr, n.Var))
 
-    def enter_loop(self, assigned: Iterable[str]) -> None:
+    def enter_loop(self, loop: Hashable, assigned: Iterable[str]) -> None:
         """Forgets whatever an earlier trip may have changed."""
-        for name in assigned:
+        self.loops[loop] += 1
+
+        def head(name: str, leaf: Reaching, path: Path) -> Reaching:
+            return self.cx.variables.joined([leaf], (self.key, loop, self.loops[loop], name, path))
+
+        for name in dict.fromkeys(assigned):
             if isinstance(binding := self.bindings.get(name), Binding):
-                steady = in_variables(binding)
-                self.bindings[name] = Binding(binding.home, binding.home) if steady else _UNSTEADY
+                if all(isinstance(leaf, Reaching) for leaf in v.leaves(binding.value)):
+                    self.bindings[name] = Binding(v.map_leaves(partial(head, name), binding.value), True)
+                else:
+                    self.bindings[name] = _UNSTEADY
+
+    def go_round(self, entry: Bindings, end: Bindings) -> None:
+        """Carries the values with which a trip ends to the head of its loop."""
+        for name, before in entry.items():
+            after = end.get(name)
+            if isinstance(before, Binding) and after is not before:
+                if not (isinstance(after, Binding) and _alike(before.value, after.value)):
+                    raise CompileError(
+                        f"{name} holds another kind of value on the next trip of this loop; use a new name"
+                    )
+                for head, last in zip(v.leaves(before.value), v.leaves(after.value), strict=True):
+                    if isinstance(head, Reaching) and head is not last:
+                        self.cx.variables.come_round(head, last)
+
+    def join(self, paths: Sequence[Bindings]) -> Bindings:
+        names = dict.fromkeys(name for path in paths for name in path)
+        return {name: self._join([path.get(name, UNASSIGNED) for path in paths]) for name in names}
+
+    def _join(self, options: list[Binding | Unusable]) -> Binding | Unusable:
+        bound = [option for option in options if isinstance(option, Binding)]
+        if len(bound) < len(options):
+            return next(option for option in options if isinstance(option, Unusable))
+        if all(option is bound[0] for option in bound):
+            return bound[0]
+        if not all(_alike(bound[0].value, other.value) for other in bound[1:]):
+            return _UNSTEADY
+        return Binding(self._merged([option.value for option in bound]), bound[0].reassigned)
+
+    def _merged(self, options: Sequence[Value]) -> Value:
+        first = options[0]
+        if isinstance(first, tuple):
+            return v.like(first, [self._merged(items) for items in zip(*map(v.fields, options), strict=True)])
+        if isinstance(first, Reaching) and len(distinct := list(dict.fromkeys(options))) > 1:
+            return self.cx.variables.joined(distinct)
+        return first
 
 
 def in_variables(binding: Binding | Unusable) -> bool:
-    return isinstance(binding, Binding) and all(isinstance(leaf, n.Var) for leaf in v.leaves(binding.home))
+    return isinstance(binding, Binding) and all(isinstance(x, (n.Var, Reaching)) for x in v.leaves(binding.value))
 
 
-def check_next_trip(entry: Bindings, end: Bindings) -> None:
-    for name, before in entry.items():
-        after = end.get(name)
-        if isinstance(before, Binding) and not (isinstance(after, Binding) and same(before.home, after.home)):
-            raise CompileError(
-                f"{name} holds another kind of value on the next trip of this loop; use a new name"
-            )
-
-
-def join(paths: Sequence[Bindings]) -> Bindings:
-    names = dict.fromkeys(name for path in paths for name in path)
-    return {name: _join([path.get(name, UNASSIGNED) for path in paths]) for name in names}
-
-
-def _join(options: list[Binding | Unusable]) -> Binding | Unusable:
-    bound = [option for option in options if isinstance(option, Binding)]
-    if len(bound) < len(options):
-        return next(option for option in options if isinstance(option, Unusable))
-    first, *others = bound
-    if not all(same(first.home, other.home) for other in others):
-        return _UNSTEADY
-    return (
-        first if all(same(first.value, other.value) for other in others) else Binding(first.home, first.home)
-    )
+def _alike(one: Value, other: Value) -> bool:
+    """Whether they differ only in which assignments their numbers come from."""
+    if isinstance(one, tuple) and type(one) is type(other):
+        one, other = v.fields(one), v.fields(other)
+        return len(one) == len(other) and all(map(_alike, one, other))
+    return (isinstance(one, Reaching) and isinstance(other, Reaching)) or same(one, other)

@@ -13,11 +13,11 @@ from types import FunctionType
 from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.view import View
-from warpfit.ir.visit import contains, find
+from warpfit.ir.visit import contains
 from warpfit.language import calls, operators, values as v
 from warpfit.language.context import MAX_CALL_DEPTH, Callee, Context
 from warpfit.language.expressions import Evaluator, message
-from warpfit.language.scope import Bindings, Scope, check_next_trip, in_variables, join
+from warpfit.language.scope import Bindings, Scope, in_variables
 from warpfit.language.source import Source, assigned_names
 from warpfit.language.values import Value
 
@@ -53,6 +53,10 @@ def inline(
     return result
 
 
+def call(cx: Context, function: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
+    return calls.call(cx, function, args, keywords, inline)
+
+
 def _surely_runs(over: v.Span | v.GridSpan | View) -> bool:
     return isinstance(over, v.Span) and v.is_static(over.bounds) and bool(range(*over.bounds))  # type: ignore[arg-type]
 
@@ -60,6 +64,7 @@ def _surely_runs(over: v.Span | v.GridSpan | View) -> bool:
 class Frame(Evaluator):
     def __init__(self, cx: Context, source: Source, scope: Scope, outer: Evaluator | FunctionType) -> None:
         super().__init__(cx, source, scope, outer)
+        self.called_at = cx.at if cx.call_depth > 1 else None
         self.reachable = True
         self.loops: list[tuple[_Jump, _Jump]] = []  # break and continue
         self.branches = 0
@@ -94,12 +99,9 @@ class Frame(Evaluator):
     def execute(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
             if self.reachable:
-                self.cx.at = n.Location(self.source.file, statement.lineno)
+                self.cx.at = n.Location(self.source.file, statement.lineno, self.called_at, self.cx.checked)
                 self.cx.spend()
                 self.dispatch(statement)
-
-    def call(self, function: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
-        return calls.call(self.cx, function, args, keywords, inline)
 
     # Where control goes
 
@@ -114,7 +116,7 @@ class Frame(Evaluator):
     def _resume(self, paths: list[Bindings]) -> None:
         self.reachable = bool(paths)
         if paths:
-            self.scope.bindings = join(paths) if len(paths) > 1 else dict(paths[0])
+            self.scope.bindings = self.scope.join(paths) if len(paths) > 1 else dict(paths[0])
 
     @contextmanager
     def _block(self, name: str) -> Iterator[_Jump]:
@@ -162,7 +164,7 @@ class Frame(Evaluator):
 
     def on_While(self, node: ast.While) -> None:
         self._refuse_else(node)
-        self.scope.enter_loop(assigned_names(node.body))
+        self.scope.enter_loop(node, assigned_names(node.body))
         with self.cx.nested() as preparation:
             condition = self.condition(node.test)
         if condition is False:
@@ -185,7 +187,7 @@ class Frame(Evaluator):
         if isinstance(over, View) and not over.ndim:
             raise CompileError("an array of no dimensions has no items; read its value with [()]")
         if not isinstance(over, (v.Span, v.GridSpan, View)):
-            self._unroll(node, operators.unpack(self.cx, over))
+            self._unroll(node, over)
             return
         over = v.map_expressions(partial(self.cx.freeze, "bound"), over) if isinstance(over, View) else over
         if isinstance(over, v.GridSpan):
@@ -196,7 +198,7 @@ class Frame(Evaluator):
             x in in_body or x in self.source.read_outside_loops or self.scope.has(x) for x in names
         )
         with self._block("grid_done") as past_loop, self._counted_loop(over, names if direct else []) as item:
-            self.scope.enter_loop((*names, *in_body))
+            self.scope.enter_loop(node, (*names, *in_body))
             entry = dict(self.scope.bindings)
             leave = past_loop if isinstance(item, tuple) else _Jump(n.Break())
             for target, value in self.destructure(node.target, item):
@@ -243,22 +245,23 @@ class Frame(Evaluator):
         self.loops.pop()
         ends = self._here() + repeat.taken
         for end in ends:
-            check_next_trip(entry, end)
+            self.scope.go_round(entry, end)
         return ends
 
-    def _unroll(self, node: ast.For, items: tuple[Value, ...]) -> None:
-        items = v.map_expressions(partial(self.cx.freeze, "item"), items)
+    def _unroll(self, node: ast.For, over: Value) -> None:
+        frozen = partial(v.map_expressions, partial(self.cx.freeze, "item"))
+        items = map(frozen, operators.iterate(self.cx, frozen(over)))
         self.unrolling += 1
         with self._block("loop_done") as leave:
             for item in items:
-                if not self.reachable:
-                    break
                 with self._block("next_item") as repeat:
                     self.loops.append((leave, repeat))
                     for target, value in self.destructure(node.target, item):
                         self._bind(target, value)
                     self.execute(node.body)
                     self.loops.pop()
+                if not self.reachable:
+                    break
         self.unrolling -= 1
 
     def _refuse_else(self, loop: ast.For | ast.While) -> None:
@@ -277,15 +280,20 @@ class Frame(Evaluator):
     def _assign(self, targets: list[ast.expr], expression: ast.expr) -> None:
         for target, part in zip(*(getattr(x, "elts", [x]) for x in (targets[0], expression)), strict=False):
             self.assigned_to[part] = getattr(target, "id", "")
+        self.totals = set(assigned_names(targets))
         value = self.evaluate(expression)
+        self.totals = frozenset()
+        self._assign_value(targets, value)
+
+    def _assign_value(self, targets: list[ast.expr], value: Value) -> None:
         pairs = [pair for whole in targets for pair in self.destructure(whole, value)]
         if len(pairs) > 1 or isinstance(pairs and pairs[0][1], (tuple, View)):
             # Python has the whole right side before it sets anything, as in `a, b = b, a`.
-            changing = self.scope.variables(assigned_names(targets))
+            changing = list(assigned_names(targets))
             stores = any(isinstance(part, ast.Subscript) for target in targets for part in ast.walk(target))
 
             def protect(expr: n.Expr) -> n.Expr:
-                exposed = not changing.isdisjoint(find(expr, n.Var)) or (stores and contains(expr, n.Load))
+                exposed = self.scope.mentions(expr, changing) or (stores and contains(expr, n.Load))
                 return self.cx.let("next", expr) if exposed else expr
 
             pairs = [(target, v.map_expressions(protect, part)) for target, part in pairs]
@@ -293,9 +301,10 @@ class Frame(Evaluator):
             self._bind(target, part)
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        operate = partial(operators.operate, self.cx, type(node.op))
+        operate = partial(operators.update, self.cx, type(node.op))
         if isinstance(node.target, ast.Name):
-            self._bind(node.target, operate(self.lookup(node.target.id), self.evaluate(node.value)))
+            total = ast.copy_location(ast.Name(node.target.id), node.target)
+            self._assign_value([node.target], operate(*self.evaluate_all([total, node.value])))
             return
 
         def element_and_value() -> Value:
@@ -323,7 +332,7 @@ class Frame(Evaluator):
                 "only names and array elements can be assigned; build a new value, or use wf.local"
             )
         self.cx.expect("kernel", "writing to an array")
-        return owner.element(operators.indices(index))
+        return owner.element(operators.indices(index), self.cx.subscript_at)
 
     def _store(self, element: View, value: Value) -> None:
         if a.type_of(v.number(value)).lanes > 1:
@@ -348,7 +357,7 @@ class Frame(Evaluator):
         # `assert False` marks a path that must not run; any other known failure is reported now.
         if condition is False and not isinstance(node.test, ast.Constant):
             raise CompileError("assertion failed: " + "".join(x if isinstance(x, str) else "?" for x in text))
-        text = (str(self.cx.at), ": assertion failed: ", *text)
+        text = (self.cx.at.chain, ": assertion failed: ", *text)
         if effects:
             with self.cx.if_(operators.negate(self.cx, condition)):
                 self.cx.statements += effects

@@ -50,6 +50,21 @@ class Text(Symbolic):
     parts: n.Message
 
 
+@dataclass(eq=False)
+class Lazy(Symbolic):
+    """A generator, `zip` or `enumerate`. The code for each item goes where that item is asked for."""
+
+    noun = "an iterator"
+    remedy = "make it a tuple first"
+    items: Iterator[Value] | None  # None once something has taken them
+    loop_depth: int
+
+
+def fields(value: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The items, whatever a named tuple's own methods would say."""
+    return tuple.__getitem__(value, slice(None))
+
+
 def is_number(value: Value) -> bool:
     return isinstance(value, n.Expr) or type(value) in t.PYTHON_TYPES
 
@@ -60,7 +75,7 @@ def is_static(value: Value) -> bool:
 
 def leaves(value: Value) -> Iterator[Value]:
     if isinstance(value, tuple):
-        for item in value:
+        for item in fields(value):
             yield from leaves(item)
     elif isinstance(value, slice):
         yield from (value.start, value.stop, value.step)
@@ -71,7 +86,7 @@ def leaves(value: Value) -> Iterator[Value]:
 def map_leaves(change: Callable[[Value, Path], Value], value: Value, path: Path = ()) -> Value:
     if not isinstance(value, tuple):
         return change(value, path)
-    return like(value, [map_leaves(change, item, (*path, k)) for k, item in enumerate(value)])
+    return like(value, [map_leaves(change, item, (*path, k)) for k, item in enumerate(fields(value))])
 
 
 def map_expressions(change: Callable[[n.Expr], n.Expr], value: Value) -> Value:
@@ -103,21 +118,22 @@ def leaf_name(name: str, value: Value, path: Path) -> str:
     """`box_x1` for a field of a named tuple, `pair_0` for an item of a plain one."""
     for position in path:
         name += f"_{value._fields[position] if hasattr(value, '_fields') else position}"
-        value = value[position]
+        value = fields(value)[position]
     return name
 
 
 def normalise(value: Value) -> Value:
     """Gives each constant one form: a Python number if it is weak, a `Const` if it is sized."""
     if isinstance(value, n.Const):
-        return value.value if value.type.weak or value.type is t.bool_ else value
+        return value.value if value.type.is_python or value.type is t.bool_ else value
     if isinstance(value, np.generic) and value.dtype.name in t.BY_NAME:
         return normalise(n.Const(t.BY_NAME[value.dtype.name], value.item()))
     if isinstance(value, int) and type(value) not in t.PYTHON_TYPES:
         return int(value)
-    if isinstance(value, (tuple, list)):
-        items = [normalise(item) for item in value]
-        return like(value, items) if isinstance(value, tuple) else tuple(items)
+    if isinstance(value, tuple):
+        return like(value, [normalise(item) for item in fields(value)])
+    if isinstance(value, list):
+        return tuple(map(normalise, value))
     if hasattr(type(value), "__dlpack__"):
         raise CompileError(
             "an array cannot be captured or be a compile-time value; "
@@ -134,7 +150,7 @@ def describe(value: Value) -> str:
     if isinstance(value, Symbolic):
         return value.noun
     if isinstance(value, tuple):
-        return f"a tuple of {len(value)}"
+        return f"a tuple of {len(fields(value))}"
     name = type(value).__name__
     return "None" if value is None else f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
 

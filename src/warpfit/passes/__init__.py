@@ -12,6 +12,7 @@ from warpfit.ir.verify import verify
 from warpfit.passes.aliasing import find_unaliased
 from warpfit.passes.atomics import expand_atomics
 from warpfit.passes.bounds import forget_bounds
+from warpfit.passes.checks import lower_checks
 from warpfit.passes.contraction import contract
 from warpfit.passes.copies import coalesce_copies
 from warpfit.passes.dead_code import remove_dead_code
@@ -39,6 +40,9 @@ PASSES: tuple[Pass, ...] = (
     # Undo what inlining did to the author's code.
     structure_exits,
     coalesce_copies,
+    # Make Python's meaning explicit.
+    lower_checks,
+    size_weak_floats,
     # Settle each launch, while the kernels still say what they need.
     expand_grid_barriers,
     mark_waits,
@@ -48,7 +52,6 @@ PASSES: tuple[Pass, ...] = (
     expand_grid_loops,
     # Reduce the arithmetic to what the chip has.
     expand_atomics,
-    size_weak_floats,
     widen_narrow_types,
     infer_ranges,
     split_vector_accesses,

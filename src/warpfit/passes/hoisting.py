@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.nodes import Op
-from warpfit.ir.visit import contains, find, is_stable, rewrite, substitute, targets, walk
+from warpfit.ir.visit import children, contains, find, is_stable, map_children, rewrite, substitute, targets, walk
 
 _MOST_NODES = 500  # each step of a chain can double an expression
 
@@ -25,12 +25,35 @@ def in_parameters(expr: n.Expr, where: n.Stmt, kernel: n.Kernel) -> n.Expr | Non
                 return None
     if contains(expr, n.Load, n.LaunchIndex) or not set(find(expr, n.Var)) <= set(kernel.params):
         return None
-    if any(x.type is t.weak_float for x in find(expr, n.Expr) if not isinstance(x, n.Const)):
-        return None  # the host would compute it in another width
-    return rewrite(expr, _never_by_zero, n.Apply)
+    return rewrite(expr, never_by_zero, n.Apply)
 
 
-def _never_by_zero(node: n.Apply) -> n.Apply:
+class Uniforms:
+    """Likewise, for the expressions that have one value wherever in the kernel they stand."""
+
+    def __init__(self, kernel: n.Kernel) -> None:
+        self._values: dict[n.Expr, n.Expr | None] = {x: x for x in kernel.params if isinstance(x, n.Var)}
+        for stmt in find(kernel, n.Assign):
+            if not stmt.target.mutable:
+                self._values[stmt.target] = self.of(stmt.value)
+
+    def of(self, expr: n.Expr) -> n.Expr | None:
+        if expr not in self._values:
+            self._values[expr] = self._restated(expr)
+        return self._values[expr]
+
+    def _restated(self, expr: n.Expr) -> n.Expr | None:
+        if not isinstance(expr, (n.Const, n.Apply, n.Math, n.Cast)) or expr.type.lanes > 1:
+            return None
+        if not all(isinstance(x, n.Expr) and self.of(x) for x in children(expr)):
+            return None
+        restated = map_children(expr, self.of)
+        if len(walk(restated)) > _MOST_NODES:
+            return None
+        return never_by_zero(restated) if isinstance(restated, n.Apply) else restated
+
+
+def never_by_zero(node: n.Apply) -> n.Apply:
     """The host does not pass through whatever test guards the kernel's division."""
     if node.op not in (Op.FLOOR_DIV, Op.MOD) or node.type.is_float or isinstance(node.args[1], n.Const):
         return node

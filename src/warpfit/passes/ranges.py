@@ -17,6 +17,7 @@ from warpfit.plan import Chip
 
 MOST_RESIDENT_BLOCKS = 1 << 16  # warpfit.h holds the devices to this
 _ROUNDS_BEFORE_WIDENING = 2
+_SMALL_STEP, _NEVER_COUNTED_TO = 1 << 24, 3 << 61  # no thread lives for 2^38 steps
 
 
 def infer_ranges(module: n.Module, chip: Chip) -> n.Module:
@@ -31,7 +32,8 @@ def infer_ranges(module: n.Module, chip: Chip) -> n.Module:
                 module.extents[param] = Extent(span, gcd(*map(host.alignment, args)))
             elif param.type.is_integer:
                 module.ranges[param] = reduce(hull, map(host.of, args))
-        highs = [max(host.of(launch.grid[axis]).high for launch in launches) for axis in range(3)]
+        grids = [[host.of(x).high for x in launch.grid] + [1, 1] if launch.grid else chip.max_grid for launch in launches]
+        highs = [max(grid[axis] for grid in grids) for axis in range(3)]
         kernels.append(replace(kernel, largest_grid=tuple(map(min, highs, chip.max_grid))))
         _solve(module, kernels[-1], chip)
     return replace(module, kernels=tuple(kernels))
@@ -45,15 +47,21 @@ def _solve(module: n.Module, function: n.Function, chip: Chip) -> Facts:
         for target, new in facts.definitions(definitions, chip):
             old = module.ranges.get(target)
             if old and (new := hull(old, new)) != old:
-                changed = True
                 if target.mutable and rounds >= _ROUNDS_BEFORE_WIDENING:
-                    low = target.type.min if new.low < old.low else new.low
-                    new = Range(low, target.type.max if new.high > old.high else new.high, new.multiple)
+                    low = -_widened(-old.low, -new.low, -target.type.min, target.type)
+                    new = Range(low, _widened(old.high, new.high, target.type.max, target.type), new.multiple)
+                changed |= new != old
             module.ranges[target] = new
         rounds += 1
     for array in find(function, n.Allocate):
         module.extents[array.buffer] = Extent(facts.of(array.size).high, 16)
     return facts
+
+
+def _widened(old: int, new: int, most: int, type: t.DType) -> int:
+    if new > old and type.weak and new - old <= _SMALL_STEP and old <= _NEVER_COUNTED_TO:
+        return _NEVER_COUNTED_TO
+    return most if new > old else new
 
 
 def hull(a: Range, b: Range) -> Range:
@@ -103,7 +111,7 @@ class Facts:
                 return _apply(op, args[0].type, *map(self.of, args)) or Range(
                     expr.type.min - 1, expr.type.max + 1
                 )
-            case n.Cast(value=value) | n.Lane(vector=value) if not value.type.is_float:
+            case n.Cast(value=value) | n.Checked(value=value) | n.Lane(vector=value) if not value.type.is_float:
                 return self.of(value)
             case n.Pack(lanes=lanes):
                 return reduce(hull, map(self.of, lanes))
@@ -127,6 +135,8 @@ class Facts:
                     yield target, self.of(value)
                 case n.For(target):
                     yield target, self._counter(stmt)
+                case n.GridFor(indices, extents):
+                    yield from ((x, Range(0, max(self.of(stop).high - 1, 0))) for x, stop in zip(indices, extents, strict=True))
                 case n.WarpOp(target, "sum", (value,)):
                     low, high, multiple = self.of(value)
                     yield (

@@ -1,0 +1,51 @@
+"""Marking where Python would raise. `passes.checks` proves each mark away, moves it or makes it an assertion."""
+
+from __future__ import annotations
+
+from warpfit.ir import nodes as n, types as t
+from warpfit.ir.nodes import Expr, Location
+
+_ZERO = n.Const(t.weak_int, 0)
+
+
+def subscript(index: Expr, extent: Expr, owner: str, axis: str, at: Location, lanes: int = 1) -> Expr:
+    """`owner` and `axis` are how a message names what is indexed: "x" and "axis 0", say."""
+    if not at.checked:
+        return index
+    vector = f" for {lanes} lanes" * (lanes > 1)
+    says = (f"out of bounds: {owner} gets index ", 0, f"{vector} at {at.chain}, but {axis} has length ", 1)
+    remedy = "; guard the access, or count from 0 if the index is negative"
+    return n.Checked(index.type, index, _ZERO, extent, (*says, remedy), at, lanes - 1)
+
+
+def fitting(value: Expr, to: t.DType, at: Location) -> Expr:
+    """A number that is about to become an integer of this type."""
+    if not at.checked or value.type.lanes > 1:
+        return value
+    name = t.sized_type(to.scalar)
+    if value.type.is_float:
+        low, stop = (n.Const(t.weak_float, float(bound)) for bound in (name.min, name.max + 1))
+        says = f"out of range: a float that is NaN or does not fit in {name} becomes an integer at {at.chain}"
+        return n.Checked(value.type, value, low, stop, (says + "; test or clamp it first",), at)
+    return n.Checked(
+        value.type,
+        value,
+        n.Const(value.type, name.min) if name.min > value.type.min else None,
+        n.Const(value.type, name.max + 1) if name.max < value.type.max else None,
+        ("out of range: ", 0, f" does not fit in {name} at {at.chain}; convert the other side to a wider type"),
+        at,
+    )
+
+
+def divisor(value: Expr, at: Location) -> Expr:
+    if not at.checked or (isinstance(value, n.Const) and value.value):
+        return value
+    return n.Checked(value.type, value, None, None, (f"division by zero at {at.chain}; test the divisor",), at)
+
+
+def not_negative(value: Expr, what: str, remedy: str, at: Location) -> Expr:
+    known = value.type.kind != "int" or (isinstance(value, n.Const) and value.value >= 0)
+    if known or not at.checked or value.type.lanes > 1:
+        return value
+    says = (f"out of range: {what} is ", 0, f" at {at.chain}, and cannot be negative; {remedy}")
+    return n.Checked(value.type, value, n.Const(value.type, 0), None, says, at)
