@@ -9,8 +9,11 @@ rng = np.random.default_rng(0)
 
 @wf.fuse
 def blur(image):
+    def near(k, extent):
+        return [wf.maximum(k - 1, 0), k, wf.minimum(k + 1, extent - 1)]
+
     def around(i, j):
-        return sum(image[i + di, j + dj] for di in (-1, 0, 1) for dj in (-1, 0, 1))
+        return sum(image[y, x] for y in near(i, image.shape[0]) for x in near(j, image.shape[1]))
 
     return wf.compute(image.shape, around)
 
@@ -20,7 +23,7 @@ def blurred(image):
     return windows.sum((2, 3))
 
 
-def test_a_stencil_clamps_to_the_edge(target):
+def test_a_stencil_that_repeats_the_edge(target):
     image = rng.integers(0, 99, (13, 37))
     assert_same(blur(image), blurred(image))
 
@@ -53,11 +56,8 @@ def test_pairwise_iou(target):
 CASES = {
     "product": (lambda x, k: wf.compute((6, 6), lambda i, j: wf.sum(x[i] * x[:, j])), lambda x, k: x @ x),
     "diagonal": (lambda x, k: wf.compute(6, lambda i: x[i, i]), lambda x, k: x.diagonal()),
-    "lookup": (lambda x, k: wf.compute(len(k), lambda i: x[k[i]]), lambda x, k: x[k.clip(0, 5)]),
-    "totals": (
-        lambda x, k: wf.compute(len(k), lambda i: x.sum(1)[k[i]]),
-        lambda x, k: x.sum(1)[k.clip(0, 5)],
-    ),
+    "lookup": (lambda x, k: wf.compute(len(k), lambda i: x[k[i]]), lambda x, k: x[k]),
+    "totals": (lambda x, k: wf.compute(len(k), lambda i: x.sum(1)[k[i]]), lambda x, k: x.sum(1)[k]),
     "constant": (lambda x, k: wf.compute((2, 3), lambda i, j: 7), lambda x, k: np.full((2, 3), 7)),
     "mask": (lambda x, k: wf.where(wf.compute(x.shape, lambda i, j: i >= j), x, 0), lambda x, k: np.tril(x)),
     "corner": (lambda x, k: wf.compute((1, 3), lambda i, j: x[i, j] + i), lambda x, k: x[:1, :3]),
@@ -71,7 +71,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_results_defined_by_index(name):
-    x, k = rng.integers(-9, 9, (6, 6)), np.array([3, -1, 0, 99, 5], np.int8)
+    x, k = rng.integers(-9, 9, (6, 6)), np.array([3, 1, 0, 3, 5], np.int8)
     with wf.target("sim"):
         assert_same(wf.fuse(CASES[name][0])(x, k), CASES[name][1](x, k))
 

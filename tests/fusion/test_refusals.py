@@ -8,10 +8,6 @@ import warpfit as wf
 X = np.ones((2, 3), np.float32)
 
 
-def writes(x):
-    x[0] = 1
-
-
 def leaks(x):
     kept = []
     wf.compute(2, lambda i: kept.append(i) or i)
@@ -44,13 +40,13 @@ def loops_for_long(x):
         (lambda x: x.sum(2), ValueError, "pass one from -2 to 1"),
         (lambda x: x.sum((0, -2)), ValueError, "name each once"),
         (lambda x: x[:0].max(), ValueError, "an empty axis has no extreme"),
-        (lambda x: x[2], ValueError, "out of bounds for an axis of 2"),
+        (lambda x: x[2], IndexError, "index 2 on an axis of extent 2"),
         (lambda x: x[0, 0, 0], ValueError, "got 3 subscripts"),
         (lambda x: x[x > 0], TypeError, "wf.compute.*wf.where"),
         (lambda x: wf.compute(2, lambda i: X[i]), wf.CompileError, "pass any array that it indexes"),
         (lambda x: wf.compute(-1, lambda i: i), ValueError, "negative extent"),
-        (lambda x: wf.sum(x, out=X), wf.CompileError, "writes to no array"),
-        (writes, wf.CompileError, "writes to no array"),
+        (lambda x: wf.sum(x, out=X), wf.CompileError, "take no out; assign to it"),
+        (lambda x: wf.exp(x, out=x + 1), wf.CompileError, "take no out; assign to it"),
         (leaks, wf.CompileError, "outlived"),
         (loops_for_long, wf.CompileError, "at most 2,000 operations"),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from warpfit.ir import arithmetic as a, nodes as n, types as t
@@ -24,7 +25,30 @@ class Number(NamedTuple):
 
     @property
     def value(self) -> Any:
-        return float(self.text) if self.text.endswith(("inf", "nan")) else ast.literal_eval(self.text)
+        return _parsed(self.text)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> Any:
+    return float(text) if text.endswith(("inf", "nan")) else ast.literal_eval(text)
+
+
+class Check(NamedTuple):
+    """An operation on `value, start, stop`. It gives the value, and fails unless that is in the range."""
+
+    message: tuple[str | int, ...]  # a number stands for that operand
+
+    def lower_call(self, cx: Context, args: list[Any], keywords: dict[str, Any]) -> Any:
+        value, start, stop = args = [cx.hold("position", a.expr(args[0])), *args[1:]]
+        inside = a.operate(n.Op.AND, a.compare(n.Op.GE, value, start), a.compare(n.Op.LT, value, stop))
+        cx.require(inside, "check", *[x if isinstance(x, str) else args[x] for x in self.message])
+        return value
+
+
+@kernel_intrinsic
+def after(cx: Context, value: Any, *checks: Any) -> Any:
+    """An operation that gives the value, so that whatever needs it needs the checks too."""
+    return value
 
 
 class Step(NamedTuple):
@@ -34,7 +58,7 @@ class Step(NamedTuple):
         "index",  # the position along the loop in `axes`
         "read",  # the array with the number `what`, whose axes run along the loops in `axes`
         "gather",  # that array, at the subscripts in `args`
-        "apply",  # the operator, intrinsic or dtype `what`
+        "apply",  # the operator, intrinsic, Check or dtype `what`
         "fold",  # the total of its argument over the inner loops, under the Monoid `what`
     ]
     what: Any

@@ -13,7 +13,6 @@ from warpfit.fusion.indexing import with_rank
 from warpfit.fusion.launches import StageProgram, execute
 from warpfit.fusion.traced import Trace, Traced
 from warpfit.fusion.varying import plain, varying
-from warpfit.ir import types as t
 from warpfit.jit import jax_arrays
 from warpfit.jit.arrays import library_of
 from warpfit.jit.build import Build
@@ -38,8 +37,8 @@ class Fused(Picklable, Generic[P]):
         self._parameters = code.co_varnames[: code.co_argcount] if code else ()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
-        if tracing.get():
-            return self.function(*args, **kwargs)
+        if isinstance(trace := tracing.get(), Trace):
+            return self._inline(trace, args, kwargs)
         return self._run(StageProgram.run, args, kwargs)
 
     def compile(self, *args: Any, target: str | Chip | None = None, **kwargs: Any) -> Compiled:
@@ -53,15 +52,22 @@ class Fused(Picklable, Generic[P]):
     def _recipe(self) -> Recipe:
         return (self.function,), {}
 
+    def _inline(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Within another fused function too, it writes no argument and its results are its own."""
+        args, kwargs = _map(lambda x: trace.argument("", x) if isinstance(x, Traced) else x, (args, kwargs))
+        return _map(lambda x: x.copy() if isinstance(x, Traced) else x, self.function(*args, **kwargs))
+
     def _run(self, start: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace, outputs = Trace(), list[int]()
 
         def enter(name: str, argument: Any) -> Any:
-            return _map(lambda x: trace.traced(x, name) if library_of(type(x)) else varying(x), argument)
+            return _map(lambda x: trace.argument(name, x) if library_of(type(x)) else varying(x), argument)
 
         def collect(result: Any) -> Any:
             if isinstance(result, Traced):
-                outputs.append(trace.apply(t.sized_type(result.dtype), trace.traced(result).number))
+                outputs.append(trace.output(trace.traced(result).number, len(outputs)))
+            elif library := library_of(type(result)):  # which may be an argument, or be returned twice
+                return result.clone() if library == "torch" else result.copy()
             return result
 
         token = tracing.set(trace)
@@ -99,13 +105,14 @@ def fuse(function: Callable[P, Any], /) -> Fused[P]:
 def compute(shape: Any, element: Callable[..., Any]) -> Any:
     """In a fused function: the array whose item at `i, j, ...` is `element(i, j, ...)`.
 
-    A tuple of items gives a tuple of arrays. A computed subscript out of bounds is clamped to the edge.
+    A tuple of items gives a tuple of arrays. A computed subscript out of bounds is an error.
     """
     trace = Trace.current("wf.compute")
     extents = [integer("an extent", x) for x in (shape if isinstance(shape, (tuple, list)) else [shape])]
     if min(extents, default=0) < 0:
         raise ArgumentError(f"the shape {tuple(extents)} has a negative extent; pass lengths")
-    outer = trace.open_axes
+    outer, was_vacuous = trace.open_axes, trace.is_vacuous
+    trace.is_vacuous |= 0 in extents
     hidden = trace.open_axes = outer + len(extents)
 
     def array_of(item: Any) -> Traced:
@@ -113,10 +120,12 @@ def compute(shape: Any, element: Callable[..., Any]) -> Any:
         number = with_rank(trace, value.element, hidden, value.ndim)
         rank, own = hidden + value.ndim, trace.nodes[number].shape
         whole = (*((1,) * (rank - len(own)) + own)[:outer], *extents, *value.extents)
-        return Traced(trace, trace.arrange(number, range(rank - len(own), rank), whole), outer)
+        array = Traced(trace, trace.arrange(number, range(rank - len(own), rank), whole), outer)
+        array.depth = outer
+        return array
 
     try:
         indices = [Traced(trace, trace.index(outer + k, x, hidden), hidden) for k, x in enumerate(extents)]
         return _map(array_of, element(*indices))
     finally:
-        trace.open_axes = outer
+        trace.open_axes, trace.is_vacuous = outer, was_vacuous

@@ -1,14 +1,19 @@
-"""Subscripts of traced arrays: NumPy's basic indexing, and the computed indices of `wf.compute`."""
+"""Views of traced arrays: transpositions, NumPy's basic indexing, and the computed indices of `wf.compute`.
+
+Each can be `read` from an array, or `written` into it, which gives the array's next value.
+"""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from warpfit.errors import ArgumentError, ArgumentTypeError
-from warpfit.fusion.tape import Tape, broadcast
+from warpfit.fusion.checks import bounds_check, failure, in_bounds
+from warpfit.fusion.tape import Shape, Tape, broadcast
 from warpfit.fusion.varying import Varying, varying
-from warpfit.ir import types as t
 from warpfit.language import maths
 
 
@@ -38,28 +43,106 @@ def with_rank(tape: Tape, element: Element, hidden: int, ndim: int) -> int:
     return tape.arrange(element.number, axes, (*shape[:mine], *[1] * padding, *shape[mine:]))
 
 
-def subscript(tape: Tape, array: Element, items: tuple[Any, ...]) -> Element:
-    shape = tape.nodes[array.number].shape
-    items, extents = _spelled_out(items, len(shape) - array.hidden), iter(shape[array.hidden :])
-    picks = [x if x is None else _checked(tape, x, next(extents)) for x in items]
-    source, picks = _as_view(tape, array.number, picks)
+def spread(tape: Tape, element: Element, extents: Shape) -> Element:
+    """Broadcast to these visible extents. Any further axes that it has come first, and have one element."""
+    shape, hidden = tape.nodes[element.number].shape, element.hidden
+    if shape[hidden:] == extents:
+        return element
+    shift = hidden + len(extents) - len(shape)
+    axes = [k + shift * (k >= hidden) for k in range(len(shape))]
+    return Element(tape.arrange(element.number, axes, (*shape[:hidden], *extents)), hidden)
 
-    computed = [x for x in picks if isinstance(x, Element)]
-    hidden = max(x.hidden for x in (array, *computed))
-    leading = [
-        tape.nodes[x.number].shape[: x.hidden] + (1,) * (hidden - x.hidden) for x in (array, *computed)
-    ]
-    result = list(broadcast(*leading))
-    rank = hidden + sum(x is None or (isinstance(x, _Pick) and x.stays) for x in picks)
-    subscripts = [tape.index(k, shape[k], rank) for k in range(array.hidden)]
-    for pick in picks:
-        if isinstance(pick, Element):
-            subscripts.append(_clamped(tape, pick, source, len(subscripts), rank))
-        elif pick:
-            subscripts.append(_stepping(tape, pick, len(result), rank))
-        if pick is None or (isinstance(pick, _Pick) and pick.stays):
-            result.append(pick.count if pick else 1)
-    return Element(tape.gather(source, subscripts, tuple(result)), hidden)
+
+def moved(tape: Tape, element: Element, axes: Sequence[int], extents: Sequence[int]) -> Element:
+    """Each visible axis becomes the one in `axes`, unless its extent is 1."""
+    number, hidden = element
+    places = (*range(hidden), *(hidden + k for k in axes))
+    return Element(tape.arrange(number, places, (*tape.nodes[number].shape[:hidden], *extents)), hidden)
+
+
+class Transposition(NamedTuple):
+    order: Sequence[int]
+
+    def read(self, tape: Tape, array: Element) -> Element:
+        extents = tape.nodes[array.number].shape[array.hidden :]
+        return moved(tape, array, self._inverse, [extents[k] for k in self.order])
+
+    def written(self, tape: Tape, array: Element, value: Element) -> Element:
+        return Transposition(self._inverse).read(tape, value)
+
+    @property
+    def _inverse(self) -> list[int]:
+        return [self.order.index(k) for k in range(len(self.order))]
+
+
+class Selection(NamedTuple):
+    """What a subscript takes from each axis. None adds an axis."""
+
+    picks: list[Element | _Pick | None]
+
+    @staticmethod
+    def of(tape: Tape, extents: Shape, items: tuple[Any, ...]) -> Selection:
+        items, remaining = _spelled_out(items, len(extents)), iter(extents)
+        return Selection([x if x is None else _pick(tape, x, next(remaining)) for x in items])
+
+    @property
+    def extents(self) -> Shape:
+        kept = [x for x in self.picks if x is None or (isinstance(x, _Pick) and x.stays)]
+        return tuple([x.count if x else 1 for x in kept])
+
+    def read(self, tape: Tape, array: Element) -> Element:
+        source, picks = _as_view(tape, array.number, self.picks)
+        leading, node = self._leading(tape, array), tape.nodes[source]
+        shape, axis = (*leading, *self.extents), len(leading)
+        if tape.is_vacuous and any(isinstance(x, Element) for x in picks):
+            # Nothing is checked, and a kernel may read ahead of a loop that runs no times.
+            return Element(tape.gather(tape.convert(tape.number(0), node.dtype), (), shape), axis)
+        subscripts = [tape.index(k, node.shape[k], len(shape)) for k in range(array.hidden)]
+        for pick in picks:
+            if isinstance(pick, Element):
+                subscripts.append(_computed(tape, pick, source, len(subscripts), len(shape)))
+            elif pick and pick.stays:
+                subscripts.append(_stepping(tape, pick, tape.index(axis, pick.count, len(shape))))
+            elif pick:
+                subscripts.append(tape.number(pick.start))
+            axis += pick is None or (isinstance(pick, _Pick) and pick.stays)
+        return Element(tape.gather(source, subscripts, shape), len(leading))
+
+    def written(self, tape: Tape, array: Element, value: Element) -> Element:
+        """The array, with a value of the selection's shape in its place."""
+        if 0 in self.extents:
+            return array
+        leading, extents = self._leading(tape, array, value), tape.nodes[array.number].shape[array.hidden :]
+        hidden, rank, axes = len(leading), len(leading) + len(extents), enumerate(extents)
+        subscripts = [tape.index(k, tape.nodes[value.number].shape[k], rank) for k in range(value.hidden)]
+        conditions = []
+        for pick in self.picks:
+            if pick is None:
+                subscripts.append(tape.number(0))
+                continue
+            axis, extent = next(axes)
+            position = tape.index(hidden + axis, extent, rank)
+            if isinstance(pick, Element):
+                target = _computed(tape, pick, array.number, array.hidden + axis, rank)
+            elif pick.stays:
+                subscripts.append(_nearest(tape, pick, position, extent))
+                if pick.count == extent:
+                    continue
+                target = _stepping(tape, pick, subscripts[-1])
+            else:
+                target = tape.number(pick.start)
+            conditions.append(tape.apply(operator.eq, position, target))
+        result = tape.gather(value.number, subscripts, (*leading, *extents))
+        if conditions:
+            chosen = reduce(partial(tape.apply, operator.and_), conditions)
+            result = tape.apply(maths.where, chosen, result, with_rank(tape, array, hidden, len(extents)))
+        return Element(result, hidden)
+
+    def _leading(self, tape: Tape, *arrays: Element) -> Shape:
+        """The hidden axes of these and of the computed subscripts, broadcast together."""
+        elements = [*arrays, *[x for x in self.picks if isinstance(x, Element)]]
+        hidden = max([x.hidden for x in elements])
+        return broadcast(*[tape.nodes[k].shape[:own] + (1,) * (hidden - own) for k, own in elements])
 
 
 def _spelled_out(items: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
@@ -71,7 +154,7 @@ def _spelled_out(items: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
     return (*items[:at], *[slice(None)] * (ndim - given), *items[at + 1 :])
 
 
-def _checked(tape: Tape, item: Any, extent: int) -> Element | _Pick:
+def _pick(tape: Tape, item: Any, extent: int) -> Element | _Pick:
     if isinstance(item, Element):
         node = tape.nodes[item.number]
         if len(node.shape) > item.hidden or not node.dtype.is_integer:
@@ -79,15 +162,15 @@ def _checked(tape: Tape, item: Any, extent: int) -> Element | _Pick:
                 f"a subscript is one integer, not {node.dtype} of shape {node.shape[item.hidden :]}; look "
                 "elements up with wf.compute(shape, lambda i: x[indices[i]]), or choose them with wf.where"
             )
-        if not extent and node.size:
-            raise ArgumentError("an axis with no elements cannot be indexed; test for that first")
         return item
     try:
         if isinstance(item, bool):
             raise TypeError
         picked = range(extent)[item]
     except IndexError:
-        raise ArgumentError(f"{item} is out of bounds for an axis of {extent}; check the shape") from None
+        if tape.is_vacuous:
+            return Element(tape.number(0), 0)
+        raise failure(bounds_check("check the array's shape"), item, 0, extent) from None
     except (TypeError, ValueError):
         raise ArgumentTypeError(f"{item!r} is no subscript; use an integer, a slice, None or ...") from None
     written = item.start or 0 if isinstance(item, slice) else item
@@ -116,19 +199,27 @@ def _as_view(tape: Tape, source: int, picks: list[Any]) -> tuple[int, list[Any]]
     return source, [x._replace(start=0, step=1) if done else x for x, done in zip(picks, viewed, strict=True)]
 
 
-def _stepping(tape: Tape, pick: _Pick, axis: int, rank: int) -> int:
-    if not pick.stays:
-        return tape.number(pick.start)
-    position = tape.index(axis, pick.count, rank)
+def _stepping(tape: Tape, pick: _Pick, position: int) -> int:
+    """From a position among those picked to the one in the array."""
     if pick.step != 1:
         position = tape.apply(operator.mul, position, tape.number(pick.step))
     return tape.apply(operator.add, position, tape.number(pick.start)) if pick.start else position
 
 
-def _clamped(tape: Tape, index: Element, source: int, axis: int, rank: int) -> int:
-    node, extent = tape.nodes[index.number], tape.nodes[source].shape[axis]
-    if node.kind == "index" and node.size <= extent:
-        return tape.index(node.what, node.size, rank)
-    position = tape.convert(with_rank(tape, index, rank, 0), t.weak_int)
-    last = tape.scalar(extent - 1, ("last", source, axis))
+def _nearest(tape: Tape, pick: _Pick, position: int, extent: int) -> int:
+    """The inverse of `_stepping`. A position that is not picked gets one that is."""
+    if pick.start:
+        position = tape.apply(operator.sub, position, tape.number(pick.start))
+    if pick.step != 1:
+        position = tape.apply(operator.floordiv, position, tape.number(pick.step))
+    if pick.count == extent:
+        return position
+    last = tape.number(varying(pick.count - 1))
     return tape.apply(maths.minimum, tape.apply(maths.maximum, position, tape.number(0)), last)
+
+
+def _computed(tape: Tape, index: Element, source: int, axis: int, rank: int) -> int:
+    node = tape.nodes[index.number]
+    if node.kind == "index" and node.size <= tape.nodes[source].shape[axis]:
+        return tape.index(node.what, node.size, rank)
+    return in_bounds(tape, with_rank(tape, index, rank, 0), source, axis)

@@ -10,6 +10,7 @@ from typing import Any
 
 from warpfit.emit.names import Namespace
 from warpfit.fusion.formula import Formula
+from warpfit.fusion.halves import widen_halves
 from warpfit.fusion.plans import plan
 from warpfit.fusion.schedules import Schedule, launch
 from warpfit.fusion.stages import Stage
@@ -81,7 +82,7 @@ def _prepare(
         arrays = tuple(names.add(labels.get(x.array, "stored")) for x in stage.operands)
         return _program(name, stage.formula, stage.schedule, arrays, len(stage.scalars))
 
-    return [(stage, spent, program(stage)) for stage, spent in plan(nodes, outputs)]
+    return [(stage, spent, program(stage)) for stage, spent in plan(widen_halves(nodes), outputs)]
 
 
 def execute(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from warpfit.errors import CompileError
+from warpfit.fusion.formula import Check
 from warpfit.fusion.tape import MAX_NODES, Node, Shape
 
 
@@ -119,7 +120,9 @@ class Nest:
                 return None  # a stencil of a stencil would multiply the work
             else:
                 index.append(self._broadcast(number, access))
-        return [Access(source, tuple(index))]
+        # A source may ignore a subscript, as when it is broadcast, but that is checked all the same.
+        checks = [self._broadcast(k, access) for k in subscripts if isinstance(self.nodes[k].what, Check)]
+        return [Access(source, tuple(index)), *checks]
 
     def _terms(self, fold: Node, access: Access) -> Access | None:
         loops = self.loops

@@ -51,10 +51,7 @@ def _reduce(
     name: str, on_one_axis: Callable[..., Any] | None, x: Any, axis: Any, keepdims: bool, out: Any
 ) -> Any:
     if tracing.get():
-        traced = Trace.current(f"wf.{name}").traced(x)
-        if out is not None:
-            traced[...] = out  # which is refused
-        return total(traced, name, axis, keepdims)
+        return getattr(Trace.current(f"wf.{name}").traced(x), name)(axis, keepdims=keepdims, out=out)
     if on_one_axis and not keepdims and not isinstance(axis, tuple):
         return on_one_axis(x, axis, out=out)
     dtype = dtype_of("x", x)

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeVar
 
 from warpfit.fusion.choices import schedule_for
-from warpfit.fusion.formula import Formula, Number, Step, Write
+from warpfit.fusion.formula import Check, Formula, Number, Step, Write, after
 from warpfit.fusion.layouts import Layout, Operand
 from warpfit.fusion.nests import Access
 from warpfit.fusion.schedules import Schedule
@@ -47,7 +47,7 @@ class Stage:
         node = self._layout.nodes[access.node]
         match node.kind:
             case "gather":
-                return args[0]
+                return self._add("apply", after, node.dtype, args) if args[1:] else args[0]
             case "index":
                 return self._add(
                     "apply", t.weak_int, t.weak_int, (self._position(access.subscripts[node.what]),)
@@ -108,7 +108,8 @@ class Stage:
             read=[x.dtype.itemsize for x in along_last],
             written=[x.dtype.itemsize for x in written],
             in_vectors=not any(
-                x.kind == "gather" or (x.kind == "index" and last in x.axes) for x in formula.steps
+                x.kind == "gather" or isinstance(x.what, Check) or (x.kind == "index" and last in x.axes)
+                for x in formula.steps
             ),
             rereads=len(formula.rounds) + bool(formula.element_writes) > 1,
         )

@@ -28,7 +28,7 @@ Kind = Literal[
     "scalar",  # the run-time number with the number `what`
     "literal",  # `what` is a Number
     "index",  # the position along the axis `what`
-    "apply",  # the operator, intrinsic or dtype `what`, on its arguments broadcast together
+    "apply",  # the operator, intrinsic, Check or dtype `what`, on its arguments broadcast together
     "gather",  # its first argument, at the subscripts that the others give
     "reduce",  # the total under the Monoid `what` over `axes`, which stay with an extent of 1
     # Only the planner makes these:
@@ -60,6 +60,8 @@ class Tape:
         self.names: list[str] = []  # of the arrays
         self.scalars: list[Any] = []
         self.open_axes = 0  # of the `wf.compute` calls that are being traced
+        self.is_vacuous = False  # one of those axes is empty, so nothing that is traced now will run
+        self.spans: list[Any] = []  # what `spans.py` has worked out for the first nodes
         self.lengths: dict[int, int] = {}  # `len` makes a plain int of a varying one, so it is known by value
         self._numbers: dict[Hashable, int] = {}
 
@@ -100,7 +102,9 @@ class Tape:
             passed = t.convert(value.item(), t.int64) if dtype is t.uint64 else value.item()
             return self.convert(self.scalar(passed, object()), dtype)
         if isinstance(value, Varying):
-            return self.scalar(value, id(value))
+            if isinstance(value, float) or t.int64.min <= plain(value) <= t.int64.max:
+                return self.scalar(value, id(value))
+            value = plain(value)  # no parameter could hold it
         if type(value) not in t.PYTHON_TYPES:
             value = int(value) if isinstance(value, numbers.Integral) else float(value)
         return self.add(Node("literal", Number.of(value), a.type_of(value)))
@@ -109,13 +113,20 @@ class Tape:
         shape = tuple(extent if k == axis else 1 for k in range(rank))
         return self.add(Node("index", axis, t.weak_int, shape))
 
-    def apply(self, operation: Any, *args: int) -> int:
+    def apply(self, operation: Any, *args: int, dtype: t.DType | None = None) -> int:
         operands = [self.nodes[k] for k in args]
-        dtype = _result_type(operation, *[x.what if x.kind == "literal" else x.dtype for x in operands])
+        if dtype is None:
+            dtype = result_type(operation, *[x.what if x.kind == "literal" else x.dtype for x in operands])
         return self.add(Node("apply", operation, dtype, broadcast(*[x.shape for x in operands]), args))
 
     def convert(self, number: int, dtype: t.DType) -> int:
         return number if self.nodes[number].dtype is dtype else self.apply(dtype, number)
+
+    def output(self, number: int, place: int) -> int:
+        """A conversion that is this result's alone, so that even equal results get an array each."""
+        node = self.nodes[number]
+        dtype = t.sized_type(node.dtype)
+        return self.add(Node("apply", dtype, dtype, node.shape, (number,), (place,)))
 
     def gather(self, source: int, subscripts: Sequence[int], shape: Shape) -> int:
         return self.add(Node("gather", None, self.nodes[source].dtype, shape, (source, *subscripts)))
@@ -134,7 +145,7 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 @lru_cache(maxsize=4096)
-def _result_type(operation: Any, *operands: t.DType | Number) -> t.DType:
+def result_type(operation: Any, *operands: t.DType | Number) -> t.DType:
     """The language's own answer. Only weak operands give a weak result, since a vector cannot hold one."""
     if isinstance(operation, t.DType):
         return operation
