@@ -25,6 +25,11 @@ class Fresh(NamedTuple):
     order: tuple[int, ...]
 
 
+def _in_memory(dtype: t.DType) -> t.DType:
+    """Results are sized already. What one launch leaves for the next may be headed anywhere."""
+    return t.float64 if dtype.weak and dtype.is_float else t.sized_type(dtype)
+
+
 class Stage:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._groups = layout, layout.groups()
@@ -35,7 +40,12 @@ class Stage:
         self.scalars: dict[int, int] = {}  # by their numbers on the tape
         self.extents = [layout.loops.count_of(group) for group in self._groups]
         self.fresh = [
-            Fresh(x.node, layout.nodes[x.node].dtype, layout.nodes[x.node].shape, layout.axis_order(x))
+            Fresh(
+                x.node,
+                _in_memory(layout.nodes[x.node].dtype),
+                layout.nodes[x.node].shape,
+                layout.axis_order(x),
+            )
             for x in layout.nest.roots
         ]
         for access, operands in layout.nest.operands.items():

@@ -18,6 +18,7 @@ from warpfit.jit import jax_arrays
 from warpfit.jit.arrays import dtype_of, library_of, strides_of
 from warpfit.language.captures import Captures
 from warpfit.language.context import Context, Unit
+from warpfit.language.statements import call
 from warpfit.plan import CPU
 
 MAX_NODES = 2000
@@ -146,9 +147,11 @@ def broadcast(*shapes: Shape) -> Shape:
 
 @lru_cache(maxsize=4096)
 def result_type(operation: Any, *operands: t.DType | Number) -> t.DType:
-    """The language's own answer. Only weak operands give a weak result, since a vector cannot hold one."""
+    """The language's own answer. Only weak operands give a weak integer, since a vector cannot hold one."""
     if isinstance(operation, t.DType):
         return operation
     values = [x.value if isinstance(x, Number) else n.Var(x, "operand") for x in operands]
-    result = a.type_of(lower_operation(Context(Unit(CPU, Captures(), {}), "kernel", {}), operation, values))
-    return result if all(a.type_of(x).weak for x in values) else t.sized_type(result)
+    result = a.type_of(
+        lower_operation(Context(Unit(CPU, Captures(), {}), "kernel", {}, call), operation, values)
+    )
+    return result if result.is_float or all(a.type_of(x).weak for x in values) else t.sized_type(result)

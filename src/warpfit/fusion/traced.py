@@ -140,6 +140,11 @@ class Trace(Tape):
         return Traced(self, apply_by_value(self, operation, args), hidden)
 
 
+def _shown(dtype: t.DType) -> t.DType:
+    """An array of weak floats is one of float32 to whoever asks, though it is rounded only if it ends as one."""
+    return t.sized_type(dtype) if dtype.promotes_as else dtype
+
+
 def _operate(operation: Any, *values: Any) -> Traced:
     return Trace.current("a traced value").operate(operation, *values)
 
@@ -176,7 +181,7 @@ class Traced:
     def __init__(self, trace: Trace, number: int, hidden: int = 0) -> None:
         node = trace.nodes[number]
         self.trace, self.number, self.hidden = trace, number, hidden
-        self.dtype: t.DType = node.dtype
+        self.dtype = _shown(node.dtype)
         self.extents: Shape = node.shape[hidden:]
         self.ndim = len(self.extents)
         self.is_number = not self.ndim  # like NumPy's scalars, which have no views and never change
@@ -199,7 +204,9 @@ class Traced:
 
     def astype(self, dtype: Any) -> Traced:
         wanted = translate_dtype(dtype)
-        same = wanted is self.dtype and wanted not in HALVES  # a half may still have to be rounded
+        same = (
+            wanted is self.trace.nodes[self.number].dtype and wanted not in HALVES
+        )  # a half may still have to be rounded
         result = self.copy() if same else _operate(wanted, self)
         result.is_number = self.is_number
         return result
@@ -271,7 +278,7 @@ class Traced:
 
     def _become(self, element: Element) -> None:
         self.number, self.hidden = element
-        self.dtype, self.updates = self.trace.nodes[self.number].dtype, self.trace.updates
+        self.dtype, self.updates = _shown(self.trace.nodes[self.number].dtype), self.trace.updates
 
     def __setitem__(self, index: Any, value: Any) -> None:
         how = self._selection(index if isinstance(index, tuple) else (index,))
@@ -337,13 +344,12 @@ class Traced:
             low = self.astype(t.int32)
             high = _operate(operator.add, _operate(operator.rshift, self, 32), _operate(operator.lt, low, 0))
             parts = [x.sum(axis, keepdims=keepdims, out=out) for x in (high, low)]
-            total = _operate(
-                operator.add, _operate(operator.mul, parts[0].astype(t.float32), 2.0**32), parts[1]
-            )
+            total = _operate(operator.add, _operate(operator.mul, parts[0], 2.0**32), parts[1])
         else:
             total = self.sum(axis, keepdims=keepdims, out=out)
         count = varying(math.prod(self.extents[k] for k in axes_of(axis, self.ndim)))
-        return _operate(operator.truediv, total, count)._as(self.dtype if self.dtype.is_float else t.float32)
+        mean = _operate(operator.truediv, total, count)
+        return mean._as(self.dtype) if self.dtype.is_float else mean
 
     def max(self, axis: Any = None, *, keepdims: bool = False, out: None = None) -> Traced:
         return self._total(MAX, axis, keepdims, out, t.sized_type(self.dtype))._as(self.dtype)

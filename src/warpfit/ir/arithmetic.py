@@ -65,7 +65,9 @@ def common_type(*values: Operand) -> DType:
     """What an operator computes in. A literal can be seen to fit a narrow neighbour; a run-time `int` cannot."""
     type = reduce(t.promote, map(type_of, values))
     if type.is_integer and type.bits < 32 and type.lanes == 1:
-        if any(type_of(x) is t.weak_int and isinstance(x, Expr) and not isinstance(x, n.Const) for x in values):
+        if any(
+            type_of(x) is t.weak_int and isinstance(x, Expr) and not isinstance(x, n.Const) for x in values
+        ):
             return t.widened(type)
     return type
 
@@ -110,7 +112,11 @@ def coerce(value: Operand, to: DType, at: n.Location = n.NOWHERE) -> Expr:
 
 def convert(value: Operand, to: DType, at: n.Location) -> Expr:
     """A cast that the author wrote. It wraps an integer to a sized one, but a float must fit."""
-    if isinstance(value, Expr) and to.is_integer and (value.type.is_float or (to.weak and value.type is t.uint64)):
+    if (
+        isinstance(value, Expr)
+        and to.is_integer
+        and (value.type.is_float or (to.weak and value.type is t.uint64))
+    ):
         if not (isinstance(value, n.Const) and to.min <= value.value <= to.max):
             value = checks.fitting(value, to, at)
     return cast(value, to)
@@ -210,7 +216,9 @@ def _operating_type(op: Op, values: Sequence[Operand]) -> DType:
     if op is Op.POW and type is t.weak_int and isinstance(values[1], int) and values[1] < 0:
         return t.weak_float
     if op in (Op.AND, Op.OR, Op.XOR, Op.NOT):
-        keeps_bits = op is Op.AND and type.promotes_as in map(type_of, values) and type.promotes_as.kind == "uint"  # type: ignore[union-attr]
+        keeps_bits = (
+            op is Op.AND and type.promotes_as in map(type_of, values) and type.promotes_as.kind == "uint"
+        )  # type: ignore[union-attr]
         return type.promotes_as if keeps_bits and type.promotes_as else type
     if op in (Op.SHL, Op.SHR) and type.promotes_as is type_of(values[0]):
         return type_of(values[0])  # a count is no neighbour
@@ -353,7 +361,9 @@ def _compare_mixed(op: Op, whole: Operand, real: Operand, result: DType, swapped
         return as_floats(op, type)
     nearest = cast(whole, type.with_lanes(type_of(whole).lanes))
     if isinstance(nearest, n.Const):
-        tie = cast(_ON_INTEGERS[op](whole.value if isinstance(whole, n.Const) else whole, nearest.value), result)
+        tie = cast(
+            _ON_INTEGERS[op](whole.value if isinstance(whole, n.Const) else whole, nearest.value), result
+        )
     else:
         within = compare(Op.LT, nearest, float(integer.max + 1))
         back = cast(nearest, integer if nearest.type.lanes > 1 else t.sized_type(integer.scalar))
@@ -362,14 +372,20 @@ def _compare_mixed(op: Op, whole: Operand, real: Operand, result: DType, swapped
 
 
 def select(condition: Expr, a: Operand, b: Operand, at: n.Location = n.NOWHERE) -> Expr:
-    type = t.promote(joined_type(a, b), condition.type) if condition.type.lanes == 1 else common_type(a, b, condition)
+    type = (
+        t.promote(joined_type(a, b), condition.type)
+        if condition.type.lanes == 1
+        else common_type(a, b, condition)
+    )
     return apply(Op.SELECT, type, condition, coerce(a, type, at), coerce(b, type, at))
 
 
 def math(name: str, *values: Operand) -> Expr:
     type = common_type(*values)
     if not type.is_float:
-        type = (t.deferred32 if type.is_python or type.kind == "bool" else t.deferred64).with_lanes(type.lanes)
+        type = (t.deferred32 if type.is_python or type.kind == "bool" else t.deferred64).with_lanes(
+            type.lanes
+        )
     return n.Math(type, name, tuple(coerce(value, type) for value in values))
 
 
@@ -424,7 +440,9 @@ def pack(values: Sequence[Operand], at: n.Location = n.NOWHERE) -> Expr:
 def lane(vector: Expr, position: Operand, at: n.Location = n.NOWHERE) -> Expr:
     lanes = vector.type.lanes
     if type(position) is not int:
-        return n.Lane(vector.type.scalar, vector, checks.subscript(index(position), expr(lanes), "a vector", "it", at))
+        return n.Lane(
+            vector.type.scalar, vector, checks.subscript(index(position), expr(lanes), "a vector", "it", at)
+        )
     if not -lanes <= position < lanes:
         raise CompileError(f"a {vector.type} has no lane {position}; count from 0 to {lanes - 1}")
     return n.Lane(vector.type.scalar, vector, index(position % lanes))

@@ -32,7 +32,11 @@ def fitting(value: Expr, to: t.DType, at: Location) -> Expr:
         value,
         n.Const(value.type, name.min) if name.min > value.type.min else None,
         n.Const(value.type, name.max + 1) if name.max < value.type.max else None,
-        ("out of range: ", 0, f" does not fit in {name} at {at.chain}; convert the other side to a wider type"),
+        (
+            "out of range: ",
+            0,
+            f" does not fit in {name} at {at.chain}; convert the other side to a wider type",
+        ),
         at,
     )
 
@@ -40,7 +44,9 @@ def fitting(value: Expr, to: t.DType, at: Location) -> Expr:
 def divisor(value: Expr, at: Location) -> Expr:
     if not at.checked or (isinstance(value, n.Const) and value.value):
         return value
-    return n.Checked(value.type, value, None, None, (f"division by zero at {at.chain}; test the divisor",), at)
+    return n.Checked(
+        value.type, value, None, None, (f"division by zero at {at.chain}; test the divisor",), at
+    )
 
 
 def not_negative(value: Expr, what: str, remedy: str, at: Location) -> Expr:

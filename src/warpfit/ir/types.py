@@ -96,7 +96,9 @@ class DType:
 _interned = cache(DType)
 
 
-def dtype(kind: Kind, bits: int, lanes: int = 1, weak: bool = False, promotes_as: DType | None = None) -> DType:
+def dtype(
+    kind: Kind, bits: int, lanes: int = 1, weak: bool = False, promotes_as: DType | None = None
+) -> DType:
     return _interned(kind, bits, lanes, weak, promotes_as)
 
 
@@ -188,7 +190,11 @@ def join(candidates: Collection[Candidate]) -> DType:
 
 def is_exact(value: Number, t: DType) -> bool:
     if t.is_float:
-        return value != value or (abs(value) in (math.inf, 0) or abs(value) < 2**128) and convert(value, t) == value
+        return (
+            value != value
+            or (abs(value) in (math.inf, 0) or abs(value) < 2**128)
+            and convert(value, t) == value
+        )
     return isinstance(value, int) and bool(t.min <= value <= t.max)
 
 

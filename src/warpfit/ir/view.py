@@ -39,7 +39,9 @@ class View:
         ]
         return max(known, default=None)
 
-    def subscript(self, items: Sequence[a.Operand | slice], at: n.Location = n.NOWHERE, lanes: int = 1) -> View:
+    def subscript(
+        self, items: Sequence[a.Operand | slice], at: n.Location = n.NOWHERE, lanes: int = 1
+    ) -> View:
         """NumPy's basic indexing. Indexing every axis leaves a view of no dimensions.
 
         The last index is that of the first of `lanes` elements.

@@ -75,7 +75,9 @@ def call(
     if not callable(function):
         raise CompileError(f"{v.describe(function)} cannot be called; index arrays with square brackets")
     if isinstance(function, tuple):
-        return call(cx, cx.unit.captures.attribute(type(function), "__call__"), [function, *args], keywords, inline)
+        return call(
+            cx, cx.unit.captures.attribute(type(function), "__call__"), [function, *args], keywords, inline
+        )
     if static or _only_groups(function):
         return cx.compute(function, *args, **keywords)
     remedy = "use one of wf's functions, or write a helper in plain Python"

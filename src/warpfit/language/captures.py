@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Hashable, Mapping, MutableSequence, Set
+from collections.abc import Callable, Hashable, Mapping, MutableSequence, Set
 from dataclasses import dataclass, fields
 from functools import partial
 from types import CellType, FunctionType, ModuleType
@@ -21,7 +21,7 @@ ABSENT = object()
 _IMMUTABLE = (int, float, str, tuple, range, DType, Chip, np.generic, np.dtype)
 _FIXED_ITEMS = (tuple, frozenset, partial)
 _COMPOUND = (*_FIXED_ITEMS, Mapping, MutableSequence, Set)
-_SETTLED_PACKAGES = ("warpfit", "numpy", "math", "operator")
+_SETTLED_PACKAGES = ("warpfit", "numpy", "math", "operator", "builtins")
 
 
 def same(one: Any, other: Any) -> bool:
@@ -66,7 +66,7 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, _COMPOUND):
         return _items(value)
     options = getattr(type(value), "__dataclass_params__", None)
-    if options and options.frozen and options.eq and not _is_settled(type(value).__module__):
+    if options and options.frozen and options.eq and not is_settled(type(value).__module__):
         return tuple(getattr(value, field.name) for field in fields(value))
     return None
 
@@ -121,7 +121,27 @@ class Contents:
         )
 
 
-Fact = Global | Attribute | Contents
+@dataclass(frozen=True)
+class Result:
+    """Of a computation that may read any state. Only doing it again can tell."""
+
+    call: Callable[[], Any]
+    state: Any
+
+    def holds(self) -> bool:
+        try:
+            return bool(_state(self.call()) == self.state)
+        except Exception:  # compiling again will report it
+            return False
+
+
+def _state(value: Any) -> Any:
+    """Like a fingerprint, but equal for two objects that were made alike."""
+    plain = type(value).__eq__ is object.__eq__ and not callable(value) and hasattr(value, "__dict__")
+    return (type(value), fingerprint(vars(value))) if plain else fingerprint(value)
+
+
+Fact = Global | Attribute | Contents | Result
 
 
 class Captures:
@@ -138,7 +158,7 @@ class Captures:
 
     def function(self, function: FunctionType) -> None:
         """Notebooks reload a helper by swapping its code and its defaults."""
-        if not _is_settled(function.__globals__.get("__name__")):
+        if not is_settled(function.__globals__.get("__name__")):
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
                 if getattr(function, name):
                     self.attribute(function, name)
@@ -151,7 +171,7 @@ class Captures:
             return self.attribute(cell, "cell_contents")
         namespace = function.__globals__
         value = namespace.get(name, ABSENT)
-        if not _is_settled(namespace.get("__name__")):
+        if not is_settled(namespace.get("__name__")):
             self.facts[id(namespace), name] = Global(namespace, name, self.contents(value))
         if value is ABSENT and (value := getattr(builtins, name, ABSENT)) is ABSENT:
             raise CompileError(f"{name} is not defined; check its spelling or import it")
@@ -162,13 +182,16 @@ class Captures:
         """`getattr`, watched."""
         value = getattr(owner, name, *default)
         if isinstance(owner, tuple) and name not in getattr(owner, "_fields", ()):
-            if type(owner) is not tuple and not _is_settled(type(owner).__module__):
+            if type(owner) is not tuple and not is_settled(type(owner).__module__):
                 self.attribute(type(owner), name, None)  # a named tuple's method or constant
         elif not (
-            isinstance(owner, _IMMUTABLE) or (isinstance(owner, ModuleType) and _is_settled(owner.__name__))
+            isinstance(owner, _IMMUTABLE) or (isinstance(owner, ModuleType) and is_settled(owner.__name__))
         ):
             self.facts[id(owner), name] = Attribute(owner, name, value if hasattr(owner, name) else ABSENT)
         return self.contents(value)
+
+    def result(self, call: Callable[[], Any], value: Any) -> None:
+        self.facts[call] = Result(call, _state(value))
 
     def contents(self, value: Any) -> Any:
         if isinstance(value, _COMPOUND) and id(value) not in self.facts:
@@ -180,5 +203,5 @@ class Captures:
         return value
 
 
-def _is_settled(module: str | None) -> bool:
+def is_settled(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _SETTLED_PACKAGES

@@ -18,7 +18,7 @@ from warpfit.ir.builder import Builder
 from warpfit.ir.visit import contains
 from warpfit.language import compile_time
 from warpfit.language.captures import Captures
-from warpfit.language.values import Symbolic, Value, map_expressions, normalise
+from warpfit.language.values import Lazy, Symbolic, Value, map_expressions, normalise
 from warpfit.language.variables import Assumptions, Variables
 from warpfit.plan import Chip, Dim3
 
@@ -122,7 +122,8 @@ class Context(Builder):
 
     def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Value:
         """Every call into the author's Python objects goes through here."""
-        return compile_time.compute(self.unit.captures, function, *args, **kwargs)
+        result = compile_time.compute(self.unit.captures, function, *args, **kwargs)
+        return Lazy(map(self.resolve, result), self.loop_depth) if isinstance(result, Iterator) else result
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -16,7 +15,7 @@ from warpfit.ir import arithmetic as a, checks, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.view import View
 from warpfit.language import values as v
-from warpfit.language.context import MAX_STEPS, Callee, Context
+from warpfit.language.context import Callee, Context
 from warpfit.language.values import Value
 
 OPERATORS: dict[type[ast.AST], tuple[Op, Callable[..., Any]]] = {
@@ -188,7 +187,11 @@ def negate(cx: Context, value: Value) -> Value:
 
 def select(cx: Context, condition: n.Expr, chosen: Value, other: Value, promoted: bool = False) -> Value:
     """The result keeps the value chosen, or if `promoted` has the type that NumPy's `where` gives."""
-    if isinstance(chosen, tuple) and isinstance(other, tuple) and len(v.fields(chosen)) == len(v.fields(other)):
+    if (
+        isinstance(chosen, tuple)
+        and isinstance(other, tuple)
+        and len(v.fields(chosen)) == len(v.fields(other))
+    ):
         pairs = zip(v.fields(chosen), v.fields(other), strict=True)
         return v.like(chosen, [select(cx, condition, x, y, promoted) for x, y in pairs])
     if not (v.is_number(chosen) and v.is_number(other)):
@@ -267,7 +270,10 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         if owner.type.lanes == 1:
             raise CompileError(f"{v.describe(owner)} cannot be indexed; there is one index too many")
         return a.lane(owner, v.number(index), cx.at)
-    if not v.is_static((owner, index)) and (item := own_method(cx, "getitem", owner, index)) is not NotImplemented:
+    if (
+        not v.is_static((owner, index))
+        and (item := own_method(cx, "getitem", owner, index)) is not NotImplemented
+    ):
         return item
     if isinstance(index, n.Const):
         index = index.value
@@ -279,7 +285,9 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
             "use a tuple of numbers or an array, and one integer"
         )
     items = v.fields(owner) if isinstance(owner, tuple) else unpack(cx, owner)
-    position = cx.hold("position", checks.subscript(a.index(index), a.expr(len(items)), "a tuple", "it", cx.at))
+    position = cx.hold(
+        "position", checks.subscript(a.index(index), a.expr(len(items)), "a tuple", "it", cx.at)
+    )
 
     def among(start: int, stop: int) -> Value:
         middle = (start + stop) // 2
@@ -300,7 +308,12 @@ def read(cx: Context, element: View) -> n.Expr:
 
 def unpack(cx: Context, value: Value, count: int | None = None) -> tuple[Value, ...]:
     """The items of something whose length is known now. An array's may be taken to be `count`."""
-    if isinstance(value, View) and value.ndim and count is not None and not isinstance(value.shape[0], n.Const):
+    if (
+        isinstance(value, View)
+        and value.ndim
+        and count is not None
+        and not isinstance(value.shape[0], n.Const)
+    ):
         if cx.at.checked:
             cx.require(
                 a.compare(Op.EQ, value.shape[0], count), "check",
@@ -309,14 +322,18 @@ def unpack(cx: Context, value: Value, count: int | None = None) -> tuple[Value, 
             )  # fmt: skip
             value = replace(value, shape=(a.expr(count), *value.shape[1:]))
         return tuple(subscript(cx, value, k) for k in range(count))
-    return tuple(cx.in_order(iterate(cx, value)))
+    items = tuple(cx.in_order(iterate(cx, value)))
+    cx.spend(len(items) // 8 if isinstance(value, v.Lazy) else 0)
+    return items
 
 
 def iterate(cx: Context, value: Value) -> Iterator[Value]:
     """Likewise, one at a time: an array's elements are read, and a generator's computed, when asked for."""
     if isinstance(value, v.Lazy):
         if value.items is None or cx.loop_depth > value.loop_depth:
-            raise CompileError("an iterator gives its items only once; make it a tuple or a list to use them again")
+            raise CompileError(
+                "an iterator gives its items only once; make it a tuple or a list to use them again"
+            )
         items, value.items = value.items, None
         return items
     if isinstance(value, n.Expr) and value.type.lanes > 1:
@@ -334,14 +351,8 @@ def iterate(cx: Context, value: Value) -> Iterator[Value]:
             "use a tuple, or a plain for loop over a range"
         )
     if type(value) is tuple or (isinstance(value, tuple) and not v.is_static(value)):
-        known = v.fields(value)
-    else:
-        if isinstance(value, Sized):
-            cx.spend(cx.compute(len, value) // 8)
-        known = cx.compute(_some_items, value)
-    cx.spend(len(known) // 8 if isinstance(value, tuple) else 0 if isinstance(value, Sized) else len(known))
-    return map(cx.resolve, known)
-
-
-def _some_items(iterable: Iterable[Value]) -> tuple[Value, ...]:
-    return tuple(islice(iterable, 8 * MAX_STEPS + 8))
+        cx.spend(len(v.fields(value)) // 8)
+        return map(cx.resolve, v.fields(value))
+    if isinstance(value, Sized):
+        cx.spend(cx.compute(len, value) // 8)
+    return iterate(cx, cx.compute(iter, value))

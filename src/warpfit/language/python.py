@@ -136,7 +136,9 @@ def _real(value: Value) -> Value:
     type = a.type_of(v.number(value))
     if type.is_float and type.bits == 64:
         return value
-    return v.normalise(a.cast(value, (t.deferred32 if type.is_float else t.weak_float).with_lanes(type.lanes)))
+    return v.normalise(
+        a.cast(value, (t.deferred32 if type.is_float else t.weak_float).with_lanes(type.lanes))
+    )
 
 
 def _numpy_real(value: Value) -> Value:
@@ -198,7 +200,10 @@ for _absolute in (abs, operator.abs, np.abs):
     _lowers(_absolute, _abs)
 _lowers(math.fabs, lambda cx, x: a.operate(Op.ABS, _real(x)))
 _lowers(pow, _operator(ast.Pow))
-_lowers(math.pow, lambda cx, x, y: operate(cx, ast.Pow, _real(x), y if a.type_of(v.number(y)) is t.weak_int else _real(y)))
+_lowers(
+    math.pow,
+    lambda cx, x, y: operate(cx, ast.Pow, _real(x), y if a.type_of(v.number(y)) is t.weak_int else _real(y)),
+)
 _lowers(math.prod, lambda cx, items, start=1: combine(cx, ast.Mult, unpack(cx, items), start))
 for _kind, (_, _function) in operators.OPERATORS.items():
     _lowers(_function, _operator(_kind))

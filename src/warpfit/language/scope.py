@@ -142,7 +142,9 @@ class Scope:
 
 
 def in_variables(binding: Binding | Unusable) -> bool:
-    return isinstance(binding, Binding) and all(isinstance(x, (n.Var, Reaching)) for x in v.leaves(binding.value))
+    return isinstance(binding, Binding) and all(
+        isinstance(x, (n.Var, Reaching)) for x in v.leaves(binding.value)
+    )
 
 
 def _alike(one: Value, other: Value) -> bool:

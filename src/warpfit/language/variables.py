@@ -103,7 +103,9 @@ class Variables:
             own, reaching = renamed[stmt.target], self.known[stmt.target]
             source = own if reaching.constant is None else reaching.constant
             try:
-                others = {x: a.coerce(source, x.type, stmt.at) for x in webs[reaching].values() if x is not own}
+                others = {
+                    x: a.coerce(source, x.type, stmt.at) for x in webs[reaching].values() if x is not own
+                }
             except CompileError as error:
                 raise CompileError(f"{own.name} is assigned at {stmt.at}, where {error}") from None
             return [n.Assign(var, x, at=stmt.at) for var, x in ({own: value} | others).items()]

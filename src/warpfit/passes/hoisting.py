@@ -6,7 +6,17 @@ from dataclasses import replace
 
 from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.nodes import Op
-from warpfit.ir.visit import children, contains, find, is_stable, map_children, rewrite, substitute, targets, walk
+from warpfit.ir.visit import (
+    children,
+    contains,
+    find,
+    is_stable,
+    map_children,
+    rewrite,
+    substitute,
+    targets,
+    walk,
+)
 
 _MOST_NODES = 500  # each step of a chain can double an expression
 

@@ -32,7 +32,10 @@ def infer_ranges(module: n.Module, chip: Chip) -> n.Module:
                 module.extents[param] = Extent(span, gcd(*map(host.alignment, args)))
             elif param.type.is_integer:
                 module.ranges[param] = reduce(hull, map(host.of, args))
-        grids = [[host.of(x).high for x in launch.grid] + [1, 1] if launch.grid else chip.max_grid for launch in launches]
+        grids = [
+            [host.of(x).high for x in launch.grid] + [1, 1] if launch.grid else chip.max_grid
+            for launch in launches
+        ]
         highs = [max(grid[axis] for grid in grids) for axis in range(3)]
         kernels.append(replace(kernel, largest_grid=tuple(map(min, highs, chip.max_grid))))
         _solve(module, kernels[-1], chip)
@@ -111,7 +114,9 @@ class Facts:
                 return _apply(op, args[0].type, *map(self.of, args)) or Range(
                     expr.type.min - 1, expr.type.max + 1
                 )
-            case n.Cast(value=value) | n.Checked(value=value) | n.Lane(vector=value) if not value.type.is_float:
+            case n.Cast(value=value) | n.Checked(value=value) | n.Lane(vector=value) if (
+                not value.type.is_float
+            ):
                 return self.of(value)
             case n.Pack(lanes=lanes):
                 return reduce(hull, map(self.of, lanes))
@@ -136,7 +141,10 @@ class Facts:
                 case n.For(target):
                     yield target, self._counter(stmt)
                 case n.GridFor(indices, extents):
-                    yield from ((x, Range(0, max(self.of(stop).high - 1, 0))) for x, stop in zip(indices, extents, strict=True))
+                    yield from (
+                        (x, Range(0, max(self.of(stop).high - 1, 0)))
+                        for x, stop in zip(indices, extents, strict=True)
+                    )
                 case n.WarpOp(target, "sum", (value,)):
                     low, high, multiple = self.of(value)
                     yield (

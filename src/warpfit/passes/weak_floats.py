@@ -54,12 +54,16 @@ def _hoist(module: n.Module, kernel: n.Kernel) -> n.Module:
 
     body = map_all(kernel.body, visit)
     params = tuple(param for param, _ in hoisted.values())
-    changed = without_dead_code(replace(kernel, params=kernel.params + params, body=body), keep_allocations=True)
+    changed = without_dead_code(
+        replace(kernel, params=kernel.params + params, body=body), keep_allocations=True
+    )
 
     def extend(launch: n.Launch, launched: n.Kernel) -> n.Launch:
         if launched is not kernel:
             return launch
-        return replace(launch, args=(*launch.args, *(in_arguments(x, kernel, launch) for _, x in hoisted.values())))
+        return replace(
+            launch, args=(*launch.args, *(in_arguments(x, kernel, launch) for _, x in hoisted.values()))
+        )
 
     module = map_launches(module, extend)
     return replace(module, kernels=tuple(changed if x is kernel else x for x in module.kernels))
@@ -82,8 +86,12 @@ class _Sizer:
         self.precise: set[Holder] = set()
         self.sized: dict[tuple[Holder, bool], Holder] = {}
         self.from_integers: set[n.Node] = set()
-        flows = [(held, stmt) for stmt in find(function, n.Stmt) for held in _filled_by(stmt) if _is_weak(held)]
-        while new := {x for x, stmt in flows if x not in self.from_integers and self._has_integer(*operands(stmt))}:
+        flows = [
+            (held, stmt) for stmt in find(function, n.Stmt) for held in _filled_by(stmt) if _is_weak(held)
+        ]
+        while new := {
+            x for x, stmt in flows if x not in self.from_integers and self._has_integer(*operands(stmt))
+        }:
             self.from_integers |= new
 
     def _has_integer(self, *roots: n.Node) -> bool:
@@ -142,14 +150,20 @@ class _Sizer:
                 return self.value(node, precise=True)
             case n.Cast(type, value):
                 return a.cast(self.value(value, not type.is_float or type.bits == 64), type)
-            case n.Assert(n.Apply(op=Op.NE, args=(n.Var() as divisor, n.Const(value=0)))) if _is_weak(divisor):
-                return replace(node, condition=a.truth(self.holder(divisor)), message=map_all(node.message, self.visit))
+            case n.Assert(n.Apply(op=Op.NE, args=(n.Var() as divisor, n.Const(value=0)))) if _is_weak(
+                divisor
+            ):
+                return replace(
+                    node, condition=a.truth(self.holder(divisor)), message=map_all(node.message, self.visit)
+                )
             case n.Apply() if _is_weak(node.args[0]):
                 return map_children(node, lambda x: self.value(x, self._decides(node)))
             case n.Stmt() if held := [x for x in _filled_by(node) if _is_weak(x)]:
                 if precise := not self.precise.isdisjoint(held):
                     self.precise.update(held)
-                return map_children(node, lambda x: self.value(x, precise) if isinstance(x, Expr) else self.visit(x))
+                return map_children(
+                    node, lambda x: self.value(x, precise) if isinstance(x, Expr) else self.visit(x)
+                )
         return map_children(node, self.visit)
 
 

@@ -51,7 +51,9 @@ class Failure:
         def on_that_trip(node: n.Node) -> n.Node:
             return rewrite(node, lambda x: firsts.get(x, x), n.Var, n.LaunchIndex)
 
-        with b.if_(reduce(lambda x, y: a.operate(n.Op.AND, x, y), (x.holds() for x in self.system), a.expr(True))):
+        with b.if_(
+            reduce(lambda x, y: a.operate(n.Op.AND, x, y), (x.holds() for x in self.system), a.expr(True))
+        ):
             for counter, bounds in self.witnesses:
                 least = (a.ceil_div((-rest).expr(), a.greatest(slope.expr(), 1)) for slope, rest in bounds)
                 first = a.add(counter.start.expr(), a.mul(reduce(a.greatest, least), counter.step))
@@ -69,7 +71,9 @@ def eliminate(symbols: Symbols, failures: list[Failure], counter: Counter) -> li
         if len(pending) + len(found) > _MOST_CASES:
             return None
         failure = pending.pop(0)
-        hiding = [x for p in failure.system for x in p.atoms if x is not counter.atom and counter.atom in x.roots]
+        hiding = [
+            x for p in failure.system for x in p.atoms if x is not counter.atom and counter.atom in x.roots
+        ]
         if not hiding:
             if (without := _without(symbols, failure, counter)) is None:
                 return None

@@ -178,7 +178,11 @@ class Lowering(Builder):
         return self.done[node]
 
     def _visit(self, node: n.Node) -> n.Node:
-        if isinstance(node, n.Apply) and node.args[0].type is t.bool_ and node.op in (Op.SELECT, Op.AND, Op.OR):
+        if (
+            isinstance(node, n.Apply)
+            and node.args[0].type is t.bool_
+            and node.op in (Op.SELECT, Op.AND, Op.OR)
+        ):
             return self.conditional(node)
         lowered = map_children(node, self.visit)
         if isinstance(lowered, n.Checked):
@@ -202,7 +206,9 @@ class Lowering(Builder):
                 branches.append((tests, self.visit(side)))
         if not any(tests for tests, _ in branches):
             values = [value for _, value in branches]
-            return replace(node, args=(condition, *(values if node.op is Op.SELECT else [values[node.op is Op.OR]])))
+            return replace(
+                node, args=(condition, *(values if node.op is Op.SELECT else [values[node.op is Op.OR]]))
+            )
         result = n.Var(node.type, "chosen", mutable=True)
         then, otherwise = ((*tests, n.Assign(result, value, at=self.at)) for tests, value in branches)
         self.emit(n.If(condition, then, otherwise))
@@ -231,7 +237,9 @@ class Lowering(Builder):
 
     def check(self, check: n.Checked) -> Expr:
         def message(check: n.Checked) -> n.Message:
-            return tuple(x if isinstance(x, str) else n.Field((check.value, check.stop)[x]) for x in check.says)  # type: ignore[arg-type]
+            return tuple(
+                x if isinstance(x, str) else n.Field((check.value, check.stop)[x]) for x in check.says
+            )  # type: ignore[arg-type]
 
         left = [k for k, x in enumerate(_conditions(check)) if not self.settles(x, message(check), check.at)]
         if left:
@@ -274,8 +282,7 @@ class Lowering(Builder):
             if not (step.counters or (step.depth == 0 and runs)):
                 break
             if isinstance(step, _GridLoop):
-                # Its points are shared out, so it is exact only as a whole, and only if all threads get to it.
-                if any(not isinstance(x, _Loop) and any(r.depth for p in x for r in p.roots) for x in self._outside(step)):
+                if not self.is_shared(step, failures):
                     break
                 runs = True
             for counter in reversed(step.counters):
@@ -283,7 +290,12 @@ class Lowering(Builder):
                     return best
                 failures = fewer
                 roots = roots - {counter.atom} | counter.start.roots
-            bounds = [x for f in failures for c, pairs in f.witnesses for x in (c.start, *(p for q in pairs for p in q))]
+            bounds = [
+                x
+                for f in failures
+                for c, pairs in f.witnesses
+                for x in (c.start, *(p for q in pairs for p in q))
+            ]
             gone = {c.atom for f in failures for c, _ in f.witnesses}
             needed = (roots | {root for x in bounds for root in x.roots}) - gone
             if step.depth == 0 and not self.has_own_grid:
@@ -297,8 +309,14 @@ class Lowering(Builder):
             best = step, failures
         return best
 
-    def _outside(self, loop: _Loop) -> list[System | _Loop]:
-        return self.path[: next(k for k, x in enumerate(self.path) if x is loop)]
+    def is_shared(self, grid: _Loop, failures: list[Failure]) -> bool:
+        """Whether it makes no difference which thread gets which point of this `wf.grid`."""
+        steps = self.path[1 : 1 + next(k for k, x in enumerate(self.path) if x is grid)]
+        counters = [c for x in steps if isinstance(x, _Loop) for c in x.counters]
+        systems = [x for x in steps if not isinstance(x, _Loop)] + [x.system for x in failures]
+        read = [*(x for system in systems for x in system), *(x for c in counters for x in (c.start, c.stop))]
+        roots = {root for x in read for root in x.roots} - {c.atom for c in counters}
+        return all(x.counters for x in steps if isinstance(x, _Loop)) and not any(x.depth for x in roots)
 
 
 class _GridLoop(_Loop):
@@ -310,7 +328,11 @@ def _conditions(check: n.Checked) -> list[Expr]:
     if not (low or stop):
         return [a.truth(value)]
     if isinstance(low, n.Const) and isinstance(stop, n.Const) and value.type.is_float:
-        return [a.operate(Op.AND, a.compare(Op.GT, value, int(low.value) - 1), a.compare(Op.LT, value, stop.value))]
+        return [
+            a.operate(
+                Op.AND, a.compare(Op.GT, value, int(low.value) - 1), a.compare(Op.LT, value, stop.value)
+            )
+        ]
     below = [a.compare(Op.LT, value, a.sub(stop, check.reach))] if stop else []
     return [a.compare(Op.GE, value, low), *below] if low else below
 

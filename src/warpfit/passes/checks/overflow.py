@@ -56,7 +56,12 @@ def _demands(node: n.Node, whole: bool, ranges: Facts) -> Sequence[bool]:
 
 
 def _is_mask(expr: Expr, ranges: Facts) -> bool:
-    return ranges.of(expr).low >= 0 and ranges.of(expr).high < t.int64.max or isinstance(expr, n.Const) and expr.value >= 0
+    return (
+        ranges.of(expr).low >= 0
+        and ranges.of(expr).high < t.int64.max
+        or isinstance(expr, n.Const)
+        and expr.value >= 0
+    )
 
 
 def wrapped(op: Op, args: Sequence[Expr]) -> Expr:

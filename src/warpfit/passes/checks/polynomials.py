@@ -95,7 +95,9 @@ class Poly:
 
     def split(self, atom: Atom) -> tuple[Poly, Poly]:
         """The `slope` and `rest` that make it `slope * atom + rest`. The slope may have the atom again."""
-        slope = (((*m[: m.index(atom)], *m[m.index(atom) + 1 :]), x) for m, x in self.terms.items() if atom in m)
+        slope = (
+            ((*m[: m.index(atom)], *m[m.index(atom) + 1 :]), x) for m, x in self.terms.items() if atom in m
+        )
         return Poly(slope), Poly(term for term in self.terms.items() if atom not in term[0])
 
     def given(self, atom: Atom, value: Poly) -> Poly:
@@ -122,8 +124,12 @@ class Poly:
             assert atom.expr
             return atom.expr
         total = a.expr(0)
-        for monomial, factor in sorted(self.terms.items(), key=lambda x: (not x[0], x[1] < 0, [*map(_age, x[0])])):
-            term = reduce(a.mul, (a.cast(x.expr, t.weak_int) for x in monomial if x.expr), a.expr(abs(factor)))
+        for monomial, factor in sorted(
+            self.terms.items(), key=lambda x: (not x[0], x[1] < 0, [*map(_age, x[0])])
+        ):
+            term = reduce(
+                a.mul, (a.cast(x.expr, t.weak_int) for x in monomial if x.expr), a.expr(abs(factor))
+            )
             total = a.add(total, term) if factor > 0 else a.sub(total, term)
         return a.cast(total, type)
 

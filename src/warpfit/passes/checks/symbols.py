@@ -74,13 +74,18 @@ class Symbols:
         # A Python integer is exact or an error; a sized one is exact if its range says so.
         exact = whole and (expr.type is t.weak_int and isinstance(expr, n.Apply) or self._never_wraps(expr))
         value = _ring(expr, args) if exact else None
-        return value if value and len(value.terms) <= _MOST_TERMS else Poly.of(self._operator(expr, args, exact))
+        return (
+            value if value and len(value.terms) <= _MOST_TERMS else Poly.of(self._operator(expr, args, exact))
+        )
 
     def _never_wraps(self, expr: n.Expr) -> bool:
         return fits(self.ranges.unwrapped(expr), expr.type)
 
     def _operator(self, expr: n.Expr, args: list[Poly], exact: bool) -> Atom:
-        what = [repr(getattr(expr, field, None)) for field in ("op", "name", "value")[: 2 + isinstance(expr, n.Const)]]
+        what = [
+            repr(getattr(expr, field, None))
+            for field in ("op", "name", "value")[: 2 + isinstance(expr, n.Const)]
+        ]
         key = (expr.type, *what, *args, *(x.type for x in children(expr) if isinstance(x, n.Expr)))
         if key not in self.atoms:
             atom = self.atoms[key] = Atom(*self._bounds(expr), _restated(expr, args), args=tuple(args))
