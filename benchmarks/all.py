@@ -9,9 +9,9 @@ from harness import argument_parser
 BENCHMARKS = {
     "cuda": (
         "nms", "nms_hard", "head", "exported", "drop_in", "primitives", "fuse", "opencl",
-        "call_overhead", "first_call", "launches",
+        "call_overhead", "first_call", "launches", "checks",
     ),
-    "cpu": ("nms_cpu", "head", "primitives", "fuse", "drop_in"),
+    "cpu": ("nms_cpu", "head", "primitives", "fuse", "drop_in", "checks"),
 }  # fmt: skip
 HERE = Path(__file__).parent
 

@@ -14,9 +14,10 @@ import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from detections import LISTS, greedy_detections, load_list
+from everyday import CASES
 from hard_lists import HARD, hard_list
 
-__all__ = ["HARD", "LISTS", "greedy_detections", "hard_list", "load_list"]  # passed on from the tests
+__all__ = ["CASES", "HARD", "LISTS", "greedy_detections", "hard_list", "load_list"]  # from the tests
 
 
 def argument_parser(

@@ -146,9 +146,9 @@ def test_host_code_is_checked_too():
     rows = np.zeros((2, 4), np.int32)
     with wf.target("sim"):
         assert faulty(rows, 1, 3) == (3, 1)
-        with pytest.raises(wf.CheckError, match=r"rows\[2\] is used by the host at .*test_checker.py:\d+"):
+        with pytest.raises(wf.CheckError, match=r"rows gets index 2 at .*test_checker.py:\d+"):
             faulty(rows, 2, 3)
-        with pytest.raises(wf.CheckError, match=r"test_checker.py:\d+: integer division by zero"):
+        with pytest.raises(wf.CheckError, match=r"division by zero at .*test_checker.py:\d+"):
             faulty(rows * 0, 1, 0)
 
 
@@ -175,7 +175,8 @@ def test_a_fault_names_the_helpers_line_and_touches_nothing_outside():
             stray[1](memory[4:10], i)
         line = put.__code__.co_firstlineno + 1
         assert re.search(
-            rf"x\[{i}\] is written .*test_checker.py:{line}, but axis 0 has length 4", str(caught.value)
+            rf"x\[{i}\] is written .*test_checker.py:{line}, called from .*:{line + 4}, but axis 0 has length 4",
+            str(caught.value),
         )
     assert not memory.any()
 

@@ -144,7 +144,7 @@ def test_what_lies_between_the_elements_is_left_alone(monkeypatch):
     monkeypatch.setattr(CpuBackend, "uses_host_memory", False)
     whole = np.zeros((6, 8), np.int32)
 
-    @wf.kernel
+    @wf.kernel(checked=False)
     def overrun(out):
         for i in wf.grid(len(out)):
             for j in range(out.shape[1] + 1):

@@ -266,12 +266,12 @@ def test_extents_that_the_host_must_not_follow_blindly():
     @wf.kernel
     def sized_by_a_float(x, share: float):
         tile = wf.shared(x.dtype, int(share * 100))
-        tile[0] = x[0]
+        x[0] = len(tile)
 
     x = np.zeros(8, np.int32)
     with wf.target("sim"):
         chained(x, 3, 0)
         chained(x, 3, 2)
     assert x.tolist() == [2, 2, 2, 1, 0, 0, 0, 0]
-    with pytest.raises(wf.CompileError, match="integer arguments alone"):
-        sized_by_a_float[1](x, 0.29)
+    sized_by_a_float[1](x, 0.29)
+    assert x[0] == int(0.29 * 100) == 28

@@ -78,8 +78,13 @@ def test_packed_arithmetic_is_exact(target, dtype):
     a, b = all_pairs(awkward(dtype), awkward(dtype))
     with np.errstate(all="ignore"):
         expected = every_operation(np, a, b)
-        if dtype.itemsize == 2:  # ml_dtypes would compute with a Python float in float32
-            expected[-3:] = b >= dtype.type(0.1), a * dtype.type(0.1), a + dtype.type(65_520.0)
+        if dtype.itemsize == 2:  # arithmetic is rounded once, where it is stored
+            single = a.astype(np.float32)
+            expected[-3:] = (
+                b >= dtype.type(0.1),
+                (single * 0.1).astype(dtype),
+                (single + 65_520.0).astype(dtype),
+            )
     results = wf.fuse(every_operation)(wf, a, b)
     for k, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
         # NumPy's choice between two zeros depends on the processor.

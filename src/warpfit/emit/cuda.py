@@ -153,6 +153,7 @@ class CudaPrinter(GpuPrinter):
         self.print((*stmt.message, "\n"))
         place = f"{string_literal(stmt.at.file)}, {stmt.at.line}, {string_literal(self.kernel.name)}"
         self.line(f'__assertfail("see the message above", {place}, 1);')
+        self.return_(n.Return())  # NVRTC does not know that the call never returns
 
     # Atomics
 

@@ -109,6 +109,7 @@ class HostPrinter(CPrinter):
         self.line("return WF_OK;")
 
     def fail(self, stmt: n.Assert) -> None:
-        self.line(
-            f"return wf_fail(wf_this, WF_{stmt.failure.upper()}, {self.format_arguments(stmt.message)});"
-        )
+        status, unless = stmt.failure.upper(), ""
+        if stmt.failure == "foreseen":
+            status, unless = "CHECK", "if (!wf_this->rehearsing) "
+        self.line(f"{unless}return wf_fail(wf_this, WF_{status}, {self.format_arguments(stmt.message)});")

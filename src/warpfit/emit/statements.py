@@ -138,6 +138,8 @@ class StatementPrinter(ExpressionPrinter):
                 self.line(f"goto {self.labels[label]};")
             case n.Print(message):
                 self.print(message)
+            case n.Assert(n.Const(value=False)):
+                self.fail(stmt)
             case n.Assert(condition):
                 with self.braces(f"if ({self.text(a.negation(condition))})"):
                     self.fail(stmt)

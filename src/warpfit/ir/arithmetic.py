@@ -105,9 +105,13 @@ def coerce(value: Operand, to: DType, at: n.Location = n.NOWHERE) -> Expr:
     """A cast that nobody wrote, so a Python `int` must survive it."""
     if type(value) is int and to.is_integer and not to.min <= value <= to.max:
         raise CompileError(f"{value} does not fit in {t.sized_type(to)}; convert to a type that holds it")
-    if isinstance(value, Expr) and value.type is t.weak_int and to.is_integer and not _holds(to, value.type):
+    if isinstance(value, Expr) and value.type is t.weak_int and to.is_integer and not _fits(value, to):
         value = checks.fitting(value, to, at)
     return convert(value, to, at)
+
+
+def _fits(value: Expr, to: DType) -> bool:
+    return bool(to.min <= value.value <= to.max) if isinstance(value, n.Const) else _holds(to, value.type)
 
 
 def convert(value: Operand, to: DType, at: n.Location) -> Expr:
@@ -117,7 +121,7 @@ def convert(value: Operand, to: DType, at: n.Location) -> Expr:
         and to.is_integer
         and (value.type.is_float or (to.weak and value.type is t.uint64))
     ):
-        if not (isinstance(value, n.Const) and to.min <= value.value <= to.max):
+        if not (isinstance(value, n.Const) and _fits(value, to)):
             value = checks.fitting(value, to, at)
     return cast(value, to)
 
@@ -138,7 +142,22 @@ def cast(value: Operand, to: DType) -> Expr:
         return compare(Op.NE, value, 0)
     if isinstance(value, n.Cast) and to.is_integer and _holds(source, value.value.type):
         return cast(value.value, to)
+    if _is_widened(value, to):
+        return value.value  # type: ignore[attr-defined, no-any-return]
+    if isinstance(value, n.Apply) and value.op is Op.SELECT and to.is_float == source.is_float:
+        if all(isinstance(x, n.Const) or _is_widened(x, to) for x in value.args[1:]) and source.promotes_as:
+            return apply(Op.SELECT, to, value.args[0], *(cast(x, to) for x in value.args[1:]))
     return n.Cast(to, value)
+
+
+def _is_widened(value: Expr, narrow: DType) -> bool:
+    return (
+        isinstance(value, n.Cast)
+        and value.value.type is narrow
+        and bool(value.type.promotes_as)
+        and not narrow.weak
+        and value.type.is_float == narrow.is_float
+    )
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

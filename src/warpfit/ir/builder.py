@@ -24,7 +24,7 @@ class Builder:
 
     def __init__(self, at: n.Location = n.NOWHERE) -> None:
         self.statements: list[n.Stmt] = []
-        self.at = at
+        self.at = at._replace(checked=False)  # only the author's own code is checked
 
     def emit(self, stmt: n.Stmt) -> None:
         self.statements.append(replace(stmt, at=self.at))

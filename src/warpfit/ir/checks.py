@@ -18,6 +18,12 @@ def subscript(index: Expr, extent: Expr, owner: str, axis: str, at: Location, la
     return n.Checked(index.type, index, _ZERO, extent, (*says, remedy), at, lanes - 1)
 
 
+def unpacked(length: Expr, count: int, owner: str, at: Location) -> Expr:
+    says = (f"out of bounds: {count} values are unpacked from {owner} at {at.chain}, but it has ", 0)
+    low, stop = n.Const(t.weak_int, count), n.Const(t.weak_int, count + 1)
+    return n.Checked(length.type, length, low, stop, (*says, f"; slice it, as in [:{count}]"), at)
+
+
 def fitting(value: Expr, to: t.DType, at: Location) -> Expr:
     """A number that is about to become an integer of this type."""
     if not at.checked or value.type.lanes > 1:
@@ -35,7 +41,7 @@ def fitting(value: Expr, to: t.DType, at: Location) -> Expr:
         (
             "out of range: ",
             0,
-            f" does not fit in {name} at {at.chain}; convert the other side to a wider type",
+            f" does not fit in {name} at {at.chain}; use a wider type, or wrap it with wf.{name}()",
         ),
         at,
     )

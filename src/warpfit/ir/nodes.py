@@ -23,7 +23,7 @@ VOTES = (
     "match",
 )  # these give a bit for each lane; "match" takes a uint32 and a constant count of bits
 IndexKind = Literal["thread_idx", "block_idx", "block_dim", "grid_dim"]
-Failure = Literal["check", "argument", "fit"]
+Failure = Literal["check", "foreseen", "argument", "fit"]  # "foreseen": a kernel's check, made by the host
 
 
 class Location(NamedTuple):

@@ -168,10 +168,12 @@ class Evaluator:
     # Operators
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
-        operands = self.evaluate_all([node.left, node.right])
-        if not self.totals.isdisjoint(getattr(x, "id", "") for x in (node.left, node.right)):
-            return operators.accumulate(self.cx, type(node.op), *operands)
-        return operators.operate(self.cx, type(node.op), *operands)
+        kind, (left, right) = type(node.op), self.evaluate_all([node.left, node.right])
+        if getattr(node.left, "id", None) in self.totals:
+            right = operators.addend(kind, left, right)
+        elif getattr(node.right, "id", None) in self.totals:
+            left = operators.addend(kind, right, left)
+        return operators.operate(self.cx, kind, left, right)
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):

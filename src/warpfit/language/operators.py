@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from types import FunctionType
 from typing import Any
@@ -74,14 +74,12 @@ def _overrides(owner: tuple[Value, ...], name: str) -> bool:
 def update(cx: Context, kind: type[ast.AST], total: Value, item: Value) -> Value:
     """`total += item`, and the like."""
     result = own_method(cx, f"i{_METHODS[kind]}", total, item)
-    return accumulate(cx, kind, total, item) if result is NotImplemented else result
+    return operate(cx, kind, total, addend(kind, total, item)) if result is NotImplemented else result
 
 
-def accumulate(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Value:
-    """An operator whose result replaces one of its operands."""
-    if kind in (ast.Add, ast.Sub, ast.Mult) and v.is_number(left) and v.is_number(right):
-        left, right = a.addend(right, left), a.addend(left, right)
-    return operate(cx, kind, left, right)
+def addend(kind: type[ast.AST], total: Value, item: Value) -> Value:
+    grows = kind in (ast.Add, ast.Sub, ast.Mult) and v.is_number(total) and v.is_number(item)
+    return a.addend(total, item) if grows else item
 
 
 def operate(cx: Context, kind: type[ast.AST], *operands: Value) -> Value:
@@ -147,7 +145,9 @@ def _compare_tuples(cx: Context, kind: type[ast.AST], left: Value, right: Value)
 
 
 def combine(cx: Context, kind: type[ast.AST], items: Iterable[Value], start: Value) -> Value:
-    return reduce(lambda total, item: bounded(cx, accumulate(cx, kind, total, item)), items, start)
+    return reduce(
+        lambda total, x: bounded(cx, operate(cx, kind, total, addend(kind, total, x))), items, start
+    )
 
 
 def until(cx: Context, decisive: bool, items: Iterator[Value]) -> Value:
@@ -315,12 +315,7 @@ def unpack(cx: Context, value: Value, count: int | None = None) -> tuple[Value, 
         and not isinstance(value.shape[0], n.Const)
     ):
         if cx.at.checked:
-            cx.require(
-                a.compare(Op.EQ, value.shape[0], count), "check",
-                f"out of bounds: {count} values are unpacked from {value.buffer.name} at {cx.at.chain}, ",
-                "but it has ", value.shape[0], f"; slice it, as in [:{count}]",
-            )  # fmt: skip
-            value = replace(value, shape=(a.expr(count), *value.shape[1:]))
+            cx.let("length", checks.unpacked(value.shape[0], count, value.buffer.name, cx.at))
         return tuple(subscript(cx, value, k) for k in range(count))
     items = tuple(cx.in_order(iterate(cx, value)))
     cx.spend(len(items) // 8 if isinstance(value, v.Lazy) else 0)

@@ -303,7 +303,7 @@ class Frame(Evaluator):
     def on_AugAssign(self, node: ast.AugAssign) -> None:
         operate = partial(operators.update, self.cx, type(node.op))
         if isinstance(node.target, ast.Name):
-            total = ast.copy_location(ast.Name(node.target.id), node.target)
+            total = ast.copy_location(ast.Name(node.target.id), node)
             self._assign_value([node.target], operate(*self.evaluate_all([total, node.value])))
             return
 

@@ -65,7 +65,7 @@ def grid(cx: Context, *extents: int) -> Any:
 @intrinsic
 def unroll(cx: Context, items: Iterable[T]) -> tuple[T, ...]:
     """Makes a `for` loop repeat its body at compile time, so that each item is a constant there."""
-    return unpack(cx, items)
+    return items if isinstance(items, v.Lazy) else unpack(cx, items)  # type: ignore[return-value]
 
 
 @kernel_intrinsic

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 import warpfit as wf
-from warpfit.ops.records import arrays_for, get, put
+from warpfit.ops.records import arrays_for, get, put, typed_like
 from warpfit.ops.warp import Operator, Scan, log2, warp_reduce, warp_scan
 
 MOST_WARPS_IN_TURN = 8  # up to here, reading each warp's total is quicker than another warp scan
@@ -41,6 +41,7 @@ def block_scan(value: Any, op: Operator = operator.add, identity: Any = 0) -> Sc
 
 def scan_of_warps(total: Any, op: Operator, identity: Any) -> Scan:
     """The running totals of one value for each warp."""
+    identity = typed_like(total, identity)
     if warp_count() == 1:
         return Scan(total, identity, total)
     totals = _from_each_warp(total)

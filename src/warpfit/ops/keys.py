@@ -15,7 +15,8 @@ def order_key(value: Any, descending: Any = False) -> Any:
     if dtype.is_float:
         bits, zero = wf.bitcast(value, unsigned), unsigned(_INFINITY[dtype])
         magnitude = bits & sign - 1
-        key = unsigned.max if magnitude > zero else zero - magnitude if bits >= sign else zero + magnitude
+        number = zero - magnitude if bits >= sign else zero + magnitude
+        key = unsigned(unsigned.max) if magnitude > zero else number
     elif dtype == wf.bool_:
         key = unsigned(unsigned.max) if value else unsigned(0)
     else:

@@ -24,5 +24,12 @@ def put(arrays: Any, i: Any, value: Any) -> None:
         arrays[i] = value
 
 
+def typed_like(model: Any, number: Any) -> Any:
+    """So that an identity does not widen the values that it stands beside."""
+    if isinstance(model, tuple):
+        return _like(model, [typed_like(field, x) for field, x in zip(model, number, strict=True)])
+    return model.dtype(number)
+
+
 def _like(model: Any, fields: Any) -> Any:
     return tuple(fields) if type(model) is tuple else type(model)(*fields)

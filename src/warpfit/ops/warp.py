@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import warpfit as wf
+from warpfit.ops.records import typed_like
 
 Operator = Callable[[Any, Any], Any]
 
@@ -31,7 +32,9 @@ def warp_scan(value: Any, op: Operator = operator.add, identity: Any = 0) -> Sca
         if wf.lane_idx >= 1 << step:
             value = op(earlier, value)
     previous = wf.shuffle_up(value, 1)
-    return Scan(value, previous if wf.lane_idx else identity, wf.shuffle(value, wf.warp_size - 1))
+    return Scan(
+        value, previous if wf.lane_idx else typed_like(value, identity), wf.shuffle(value, wf.warp_size - 1)
+    )
 
 
 def warp_reduce(value: Any, op: Operator = operator.add) -> Any:

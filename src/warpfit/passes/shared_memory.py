@@ -24,7 +24,7 @@ def lay_out_shared_memory(module: n.Module, chip: Chip) -> n.Module:
             if count is None:
                 raise CompileError(
                     f"{array.at}: the size of the shared array {array.buffer.name} must be known before the "
-                    "launch; compute it from the kernel's integer arguments alone, outside any branch or loop"
+                    "launch; compute it from the kernel's arguments alone, outside any branch or loop"
                 )
             size = a.mul(a.ceil_div(a.mul(count, array.buffer.dtype.itemsize), _ALIGNMENT), _ALIGNMENT)
             if isinstance(size, n.Const) and static + size.value <= chip.shared_per_block:

@@ -45,7 +45,8 @@ def _hoist(module: n.Module, kernel: n.Kernel) -> n.Module:
     hoisted: dict[Expr, tuple[n.Var, Expr]] = {}
 
     def visit(node: n.Node) -> Any:
-        if isinstance(node, n.Var) or not _has_weak_float(node):
+        is_argument = isinstance(node, n.Cast) and node.type.is_float and node.value in kernel.params
+        if is_argument or isinstance(node, n.Var) or not _has_weak_float(node):
             return node
         if isinstance(node, (n.Apply, n.Math, n.Cast)) and len(hoisted) < _MOST_HOISTED:
             if node.type.lanes == 1 and node not in hoisted and (value := uniforms.of(node)):

@@ -50,7 +50,9 @@ class LookBack(NamedTuple):
     tree: Any  # (row, node, word); as in a heap, each level starts at its own length
 
     def take_tile(self) -> Any:
-        return row_and_tile(take_ticket(self.tickets) if self.tiles > 1 else wf.block_idx.x, self.tiles)
+        return row_and_tile(
+            take_ticket(self.tickets) if self.tiles > 1 else wf.uint32(wf.block_idx.x), self.tiles
+        )
 
     def prefix(self, number: Any, tile: Any, total: Any, op: Operator, identity: Any) -> Any:
         if self.tiles == 1:

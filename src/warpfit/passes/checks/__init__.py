@@ -44,4 +44,5 @@ def _at_launch(tests: list[n.Stmt], kernel: n.Kernel, launch: n.Launch) -> n.Bod
     def on_host(node: n.Var | n.LaunchIndex) -> n.Node:
         return values[node] if isinstance(node, n.Var) else (*launch.grid, a.expr(1), a.expr(1))[node.axis]
 
-    return tuple(rewrite(test, on_host, n.Var, n.LaunchIndex) for test in tests)
+    moved = (rewrite(test, on_host, n.Var, n.LaunchIndex) for test in tests)
+    return tuple(rewrite(test, lambda x: replace(x, failure="foreseen"), n.Assert) for test in moved)

@@ -84,7 +84,7 @@ class Reach(NamedTuple):
 
     def has_fewer_cells_than(self, limit: Any) -> Any:
         columns, rows = self.across.most_cells(self.lowest), self.down.most_cells(self.lowest)
-        return columns * rows * (self.highest - self.lowest + 1) < limit
+        return columns * rows * columns.dtype(self.highest - self.lowest + 1) < columns.dtype(limit)
 
 
 def reach_of(box: Box, threshold: Any, lowest: Any, highest: Any) -> Reach:

@@ -78,7 +78,8 @@ def decide(lineup: Any, cells: Any, threshold: Any, wanted: int, tickets: wf.Arr
     fate, box = lineup.fates[rank], lineup.boxes.get(rank)
     if fate == UNDECIDED:
         search = Search(rank, box, box.core(threshold), threshold, fate_of, wf.local(wf.uint32, 1))
-        fate = DROPPED if kept_already >= wanted or search.finds_a_kept_rival(lineup.boxes, cells) else KEPT
+        is_dropped = kept_already >= wanted or search.finds_a_kept_rival(lineup.boxes, cells)
+        fate = wf.uint32(DROPPED if is_dropped else KEPT)
     wf.warp_barrier()
     if wf.lane_idx == 0:
         wf.atomic_exchange(own_fates, wf.warp_idx, fate)
