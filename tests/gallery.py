@@ -479,7 +479,7 @@ def a_lock_within_a_warp_on_an_old_chip(bug, zeros):
     count[1](zeros(1, "int32"), zeros(1))
 
 
-@planted(r"integer division by zero: by thread \d of block 0")
+@planted(r"division by zero: an integer.s, by thread \d of block 0")
 def mean_of_an_empty_bin(bug, zeros):
     @wf.kernel
     def means(totals, counts):

@@ -40,11 +40,16 @@ class RangeError(CheckError, OverflowError, ValueError):
     """A number does not fit where it is going."""
 
 
+CHECKS: dict[str, type[CheckError]] = {
+    "out of bounds": BoundsError,
+    "out of range": RangeError,
+    "division by zero": DivisionError,
+}
+
+
 def failed_check(message: str) -> CheckError:
     """Compiled code has one status for every check, and begins the message with what went wrong."""
-    kinds: dict[str, type[CheckError]] = {"out of bounds": BoundsError, "out of range": RangeError}
-    kinds |= dict.fromkeys(("division by zero", "integer division by zero"), DivisionError)
-    return kinds.get(message.partition(":")[0], CheckError)(message)
+    return CHECKS.get(message.partition(":")[0], CheckError)(message)
 
 
 class TargetError(Error):

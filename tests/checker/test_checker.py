@@ -148,7 +148,7 @@ def test_host_code_is_checked_too():
         assert faulty(rows, 1, 3) == (3, 1)
         with pytest.raises(wf.CheckError, match=r"rows gets index 2 at .*test_checker.py:\d+"):
             faulty(rows, 2, 3)
-        with pytest.raises(wf.CheckError, match=r"division by zero at .*test_checker.py:\d+"):
+        with pytest.raises(wf.CheckError, match=r"division by zero: the divisor at .*test_checker.py:\d+"):
             faulty(rows * 0, 1, 0)
 
 

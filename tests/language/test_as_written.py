@@ -97,7 +97,7 @@ def subtracted(p, q):
         lambda p, q: (Vec(p, q) + 2 * Vec(q, 1.0)).x + (-Vec(p, q)).y + Vec(p, q) @ Vec(q, q) + Vec(p, q)(3),
         lambda p, q: int(Vec(p, q) < Vec(4.0, 0.0)) + 2 * int(Vec(p, q) > Vec(2.0, 9.0)),
         lambda p, q: (
-            int(Vec(p, q) == Vec(q, p)) + 2 * int(Vec(p, q) != Vec(q, p)) + 4 * ((q, p) == Vec(p, q))
+            int(Vec(p, q) == Vec(q, p)) + 2 * int(Vec(p, q) != Vec(q, p)) + 4 * (Vec(p, p) == Vec(p, q))
         ),
         lambda p, q: min(Vec(p, q), Vec(5.0, 0.0)).y + 10 * max(Vec(p, q), Vec(2.0, 0.0)).y,
         lambda p, q: (1 if Vec(p, q) else 2) + 10 * (2 in Vec(p, q)) + 100 * (Vec(q, p) in (Vec(3.0, 0.0),)),

@@ -69,9 +69,9 @@ def test_a_run_time_int_never_wraps_to_suit_a_narrow_neighbour(target, dtype):
 def test_an_int_that_does_not_fit_a_wide_neighbour_is_an_error(target):
     x = np.array([1], np.int32)
     assert mapped(lambda x, k: max(x, k), x, 2**40) == [2**40]
-    with pytest.raises(OverflowError, match=f"{2**40} does not fit in int32"):
+    with pytest.raises(OverflowError, match="out of range"):
         mapped(operator.add, x, 2**40)
-    with pytest.raises(OverflowError, match="-1 does not fit in uint8"):
+    with pytest.raises(OverflowError, match="out of range"):
         mapped(lambda x, k: k, x, -1, np.uint8)
 
 
@@ -207,7 +207,7 @@ def ordinary(x, scale, out):
             total += x[i] * (i + 0.5) / k + math.exp(-x[i] * scale) * (1.0 / len(x))
         length = math.sqrt(total * total + 1e-6)
         if length > 0.5 and scale > 0 and x[i] < len(x) and i < 0.5 * len(x):
-            total = max(min(total / length, scale), 0) + math.floor(x[i]) + float(x[i]) ** 3
+            total = max(min(total / length, scale), 0) + (x[i] - math.floor(x[i])) + float(x[i]) ** 3
         out[i] = total if total > scale * 0.1 else i / len(x)
 
 

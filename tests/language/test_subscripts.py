@@ -82,6 +82,23 @@ def test_the_last_index_passes_and_the_next_fails(recovering, access):
     assert not memory[:8].any() and not memory[16:].any()
 
 
+@pytest.mark.parametrize("stray", [0, 37])
+def test_one_thread_fails_while_its_block_waits(recovering, stray):
+    @wf.kernel(block=64)
+    def exchange(where, out):
+        tile, t = wf.shared(wf.int32, 64), wf.thread_idx.x
+        for _ in range(3):
+            tile[where[t]] = t
+            wf.barrier()
+            out[t] = wf.warp_sum(tile[t])
+            wf.barrier()
+
+    where = np.arange(64)
+    where[stray] = 10**6
+    with pytest.raises(IndexError):
+        exchange[1](where, np.zeros(64, np.int32))
+
+
 def inner(x, k):
     return x[k]
 

@@ -15,7 +15,7 @@ from warpfit.emit.gpu import GpuPrinter
 from warpfit.emit.halves import SoftHalves
 from warpfit.emit.sub_groups import SUB_GROUPS, SubGroups
 from warpfit.emit.zeros import extremes_at_risk
-from warpfit.errors import TargetError
+from warpfit.errors import CHECKS, TargetError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType, vector_alignment
@@ -270,7 +270,8 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
 
     def fail(self, stmt: n.Assert) -> None:
         self.print((*stmt.message, "\n"))
-        self.line("*wf_failed = 1;")
+        kinds = [k for k, kind in enumerate(CHECKS, 2) if str(stmt.message[0]).startswith(kind)]
+        self.line(f"*wf_failed = {max(kinds, default=1)};")
         self.return_(n.Return())
 
     # Atomics

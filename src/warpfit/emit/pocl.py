@@ -33,7 +33,8 @@ class PoclPrinter(OpenCLPrinter):
             self.line("wf_meet:")
             super().barrier(n.Barrier("block"))
         cases = (f"      case {k}: goto wf_place_{k};" for k in range(1, self.places + 1))
-        self.lines[switch:switch] = ["    wf_resume: switch (wf_place) {", *cases, "    }"]
+        ended = "      case -1: goto wf_meet;"  # a work-item that has failed waits for the others
+        self.lines[switch:switch] = ["    wf_resume: switch (wf_place) {", *cases, ended, "    }"]
         self.lines[start:start] = [f"  {declaration}" for declaration in self.lasting]
 
     def declare(self, node: Name, lifetime: n.Body, by_statement: bool) -> None:

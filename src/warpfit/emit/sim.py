@@ -131,7 +131,7 @@ def print_checked_host(module: n.Module) -> str:
 class _CheckedHostPrinter(_Checking, HostPrinter):
     includes = ('#include "checker.h"',)
     division_by_zero = (
-        'return wf_fail(wf_this, WF_CHECK, "%s: integer division by zero; test the divisor first", {})'
+        'return wf_fail(wf_this, WF_CHECK, "division by zero: the divisor at %s is 0; test it first", {})'
     )
 
     def other_statement(self, stmt: n.Stmt) -> None:

@@ -51,7 +51,7 @@ def divisor(value: Expr, at: Location) -> Expr:
     if not at.checked or (isinstance(value, n.Const) and value.value):
         return value
     return n.Checked(
-        value.type, value, None, None, (f"division by zero at {at.chain}; test the divisor",), at
+        value.type, value, None, None, (f"division by zero: the divisor at {at.chain} is 0; test it first",), at
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
-from warpfit.ir.visit import find, map_all, map_children, map_launches, operands, targets, walk
+from warpfit.ir.visit import children, find, map_all, map_children, map_launches, operands, targets, walk
 from warpfit.passes.dead_code import without_dead_code
 from warpfit.passes.hoisting import Uniforms, in_arguments
 from warpfit.plan import Chip
@@ -96,9 +96,12 @@ class _Sizer:
             self.from_integers |= new
 
     def _has_integer(self, *roots: n.Node) -> bool:
+        """Whether one flows in, other than by way of a sized float."""
         return any(
-            x in self.from_integers or (isinstance(x, n.Cast) and _is_weak(x) and x.value.type.is_integer)
-            for x in walk(roots)
+            x in self.from_integers
+            or (isinstance(x, n.Cast) and x.value.type.is_integer)
+            or self._has_integer(*([x.address.buffer] if isinstance(x, n.Load) else children(x)))
+            for x in filter(_is_weak, roots)
         )
 
     def _decides(self, node: n.Apply | n.Math) -> bool:
@@ -108,7 +111,7 @@ class _Sizer:
         else:
             jumps = node.op in n.COMPARISONS or node.op in (Op.FLOOR_DIV, Op.MOD)
         # What came from float32 values alone is an ordinary float32 kernel's business.
-        return jumps and (node.args[0].type.scalar is not t.deferred32 or self._has_integer(node))
+        return jumps and (node.args[0].type.scalar is not t.deferred32 or self._has_integer(*node.args))
 
     def holder(self, held: Any) -> Any:
         precise = self.on_host or held in self.precise

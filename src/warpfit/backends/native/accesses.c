@@ -149,5 +149,5 @@ static void finish_access(wf_thread *thread) {
 }
 
 static void divided_by_zero(wf_thread *thread, const char *place) {
-  FAIL(WF_CHECK, "integer division by zero: by %s at %s; test the divisor first", who(sim.thread->id).text, place);
+  FAIL(WF_CHECK, "division by zero: an integer's, by %s at %s; test the divisor first", who(sim.thread->id).text, place);
 }

@@ -91,7 +91,8 @@ static wf_status launch(wf_call *call, const wf_kernel *kernel, wf_dim3 grid, wf
   pthread_mutex_unlock(&lock);
   if (flag && !error) error = cl.clEnqueueReadBuffer(mine.queue, flag, true, 0, sizeof failed, &failed, 0, 0, 0);
   if (flag) cl.clReleaseMemObject(flag);
-  if (failed) return wf_fail(call, WF_CHECK, "a kernel failed an assertion, whose message it has printed");
+  static const char *const kinds[] = {"", "out of bounds: ", "out of range: ", "division by zero: "};  // as in errors.py
+  if (failed) return wf_fail(call, WF_CHECK, "%sa kernel failed an assertion, whose message it has printed", kinds[failed - 1]);
   return checked(call, "a launch", error);
 }
 

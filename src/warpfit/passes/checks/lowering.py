@@ -155,7 +155,7 @@ class Lowering(Builder):
         atom = self.symbols.name(var)
         for sign in (1, -1):
             if proves(self.known, step * sign - 1):
-                self.learn(((Poly.of(atom) - start) * sign, (stop - Poly.of(atom)) * sign - 1))
+                self.learn(((Poly.of(atom) - start) * sign, (stop - Poly.of(atom)) * sign - 1, (stop - start) * sign - 1))
         return Counter(atom, start, stop, step.constant) if step.constant else None
 
     def while_loop(self, loop: n.While) -> n.While:

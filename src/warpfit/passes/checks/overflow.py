@@ -40,7 +40,7 @@ def needed_whole(function: n.Function, ranges: Facts) -> set[n.Node]:
 
 def _demands(node: n.Node, whole: bool, ranges: Facts) -> Sequence[bool]:
     match node:
-        case n.Cast(type) if type.is_integer and not type.weak:
+        case n.Cast(type) if type.is_integer and not type.weak and type is not t.int64:
             return [False]
         case n.Apply(type, Op.AND, args) if type.is_integer and any(_is_mask(x, ranges) for x in args):
             return [whole and _is_mask(x, ranges) for x in args]

@@ -38,6 +38,8 @@ class Symbols:
             for axis in range(3)
             if isinstance(ranges.function, n.Kernel)
         }
+        for (kind, _), atom in self.launch.items():
+            atom.low = 0 if kind == "grid_dim" else atom.low  # as the host sees it
         self.depth = 1
 
     def _root(self, expr: n.Expr, depth: int, named: bool = True) -> Atom:
