@@ -175,7 +175,7 @@ def test_a_fault_names_the_helpers_line_and_touches_nothing_outside():
             stray[1](memory[4:10], i)
         line = put.__code__.co_firstlineno + 1
         assert re.search(
-            rf"x\[{i}\] is written .*test_checker.py:{line}, called from .*:{line + 4}, but axis 0 has length 4",
+            rf"x\[{i}\] is written .*test_checker.py:{line}, called from .*:{line + 4}, but .* length 4",
             str(caught.value),
         )
     assert not memory.any()

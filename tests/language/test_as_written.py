@@ -1,4 +1,4 @@
-"""What is compiled is what was written: a named tuple's operators, iterators, and calls made while compiling."""
+"""What is compiled is what was written: a named tuple's operators, iterators, and compile-time calls."""
 
 import datetime
 import functools

@@ -174,7 +174,7 @@ def test_loads_and_stores_keep_their_order(target):
     assert ours.tolist() == pythons.tolist()
 
 
-def test_a_variable_takes_the_type_of_all_its_assignments(target):
+def test_a_variable_holds_every_assignment_that_reaches_it(target):
     @wf.kernel
     def total(x, y, out):
         for _ in wf.grid(1):

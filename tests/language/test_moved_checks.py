@@ -1,4 +1,4 @@
-"""Random loop nests: however a check is proved or moved, a kernel fails exactly where Python's loops would."""
+"""Random loop nests: however a check is proved or moved, a kernel fails exactly where Python would."""
 
 import random
 import re

@@ -152,6 +152,44 @@ def test_a_python_number_divided_by_zero_is_an_error(target, function):
     assert mapped(function, np.zeros(0), 0) == []
 
 
+def stepped(x, k):
+    total = 0
+    for i in range(0, 5, k):
+        total += i
+    return total
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_each_lane_must_fit_its_integer(dtype):
+    def truncated(x, k):
+        return sum(wf.int8(wf.vector(x, x - k)))
+
+    with wf.target("cpu"):
+        assert mapped(truncated, np.array([127.5, -120.5], dtype), 8) == [246, -248]
+        with pytest.raises(OverflowError):
+            mapped(truncated, np.array([-121], dtype), 8)
+
+
+def zero_by_statement(x, k):
+    least = 0.0
+    if x < 0.0:
+        least = x
+    return least
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x if x < 0.0 else 0.0,
+        lambda x, k: x if x >= 0 else 0.0,
+        zero_by_statement,
+    ],
+)
+def test_a_choice_keeps_the_sign_of_a_zero(target, function):
+    x = np.array([-0.0, 0.0, 2.0, -2.0], np.float32)
+    assert repr(mapped(function, x, dtype=np.float32)) == repr([function(value, 0) for value in x.tolist()])
+
+
 @pytest.mark.parametrize("machine", ["cpu", "sim"])
 @pytest.mark.parametrize(
     ("function", "good", "bad"),
@@ -163,6 +201,7 @@ def test_a_python_number_divided_by_zero_is_an_error(target, function):
         (lambda x, k: int(x) ** k, 0, -1),
         (lambda x, k: int(x) >> k, 0, -1),
         (lambda x, k: int(x * k), 1.0, math.nan),
+        (stepped, 2, 0),
         (lambda x, k: wf.int32(x * k), -1.0, 1.0),
     ],
 )
@@ -183,6 +222,18 @@ def test_a_hash_that_is_masked_may_outgrow_64_bits(target):
         return (state * state) % 2**32
 
     assert mapped(scrambled, np.array([1, 99]), 11, np.int64) == [scrambled(x, 11) for x in (1, 99)]
+
+
+def test_a_hash_of_uint32_wraps_though_its_seed_is_an_int(target):
+    def hashed(x, k):
+        state = k
+        for _ in range(3):
+            state = (state * 2654435761 >> 7) ^ x
+        return state
+
+    x = np.array([3, 2**31], np.uint32)
+    with np.errstate(over="ignore"):
+        assert mapped(hashed, x, 1) == [hashed(value, 1) for value in x]
 
 
 def test_any_and_all_stop_early(target):

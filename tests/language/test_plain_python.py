@@ -1,4 +1,4 @@
-"""Random kernels over mixed dtypes, reused names, helpers and subscripts, beside the same text in plain Python.
+"""Random kernels over mixed dtypes, reused names, helpers and subscripts, beside plain Python.
 
 Each text runs twice in Python: on NumPy's scalars, and on Python's numbers, which stand for the exact values.
 While those two agree, so must the kernel. At the first step where they part, it may give NumPy's value or one
@@ -139,6 +139,8 @@ def compare(functions, which, text, a, b, arrays, may_raise):
     except wf.CheckError as raised:
         assert error or parting is not None, f"{raised}\n{story}"
         return 1
+    if isinstance(error, ZeroDivisionError) and "integer" not in str(error):
+        return 0  # `/` gives NaN or infinity where a sized number might have stood
     assert error is None, f"{error!r}\n{story}"
     stores = [event for event in plain[:parting] if isinstance(event, tuple)]
     for place, value in stores:

@@ -58,7 +58,7 @@ __device__ inline unsigned {name}(unsigned value) {{
 
 
 class CudaPrinter(GpuPrinter):
-    def extremes_to_hide(self) -> set[Expr]:
+    def extremes_to_hide(self) -> dict[Expr, int]:
         return extremes_at_risk(self.kernel)
 
     # Values

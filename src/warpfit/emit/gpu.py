@@ -64,13 +64,14 @@ class GpuPrinter(KernelPrinter):
                 f"{f'{self.shared} ' * (buffer.space == 'shared')}{self.aligned(16)} {type} {name}[{size}];"
             )
 
-    def extremes_to_hide(self) -> set[Expr]:
-        """Those whose first operand the dialect's compiler must not know; see zeros.py."""
-        return set()
+    def extremes_to_hide(self) -> dict[Expr, int]:
+        """Each with the operand that the dialect's compiler must not know; see zeros.py."""
+        return {}
 
     def code(self, expr: Expr) -> Code:
         if isinstance(expr, n.Apply) and expr in self.hidden:
-            expr = replace(expr, args=(self.opaque(expr.args[0]), expr.args[1]))
+            args = (self.opaque(x) if k == self.hidden[expr] else x for k, x in enumerate(expr.args))
+            expr = replace(expr, args=tuple(args))
         return super().code(expr)
 
     def opaque(self, value: Expr) -> Code:

@@ -133,8 +133,8 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
             return self.plain_cast(expr.type, self.launch_index(expr.kind, expr.axis))
         return super().code(expr)
 
-    def extremes_to_hide(self) -> set[Expr]:
-        return extremes_at_risk(self.kernel) if self.abilities.sub_groups == "ptx" else set()
+    def extremes_to_hide(self) -> dict[Expr, int]:
+        return extremes_at_risk(self.kernel) if self.abilities.sub_groups == "ptx" else {}
 
     def launch_index(self, kind: n.IndexKind, axis: int) -> Expr:
         if kind in ("block_idx", "grid_dim"):

@@ -141,7 +141,7 @@ class Trace(Tape):
 
 
 def _shown(dtype: t.DType) -> t.DType:
-    """An array of weak floats is one of float32 to whoever asks, though it is rounded only if it ends as one."""
+    """Weak floats are float32 to whoever asks, though they are rounded only if they end as that."""
     return t.sized_type(dtype) if dtype.promotes_as else dtype
 
 

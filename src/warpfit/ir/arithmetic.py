@@ -51,7 +51,7 @@ _RIGHT_IDENTITY = {
     Op.OR: 0,
     Op.XOR: 0,
 }
-_OPPOSITE = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
+OPPOSITE = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
 _RING = (Op.ADD, Op.SUB, Op.MUL, Op.OR, Op.XOR)
 _MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE, Op.EQ: Op.EQ, Op.NE: Op.NE}
 _BITWISE = {Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.NOT: "~", Op.SHL: "<<", Op.SHR: ">>"}
@@ -62,14 +62,11 @@ def type_of(value: Operand) -> DType:
 
 
 def common_type(*values: Operand) -> DType:
-    """What an operator computes in. A literal can be seen to fit a narrow neighbour; a run-time `int` cannot."""
+    """What an operator computes in. Only a literal can be seen to fit a narrow neighbour."""
     type = reduce(t.promote, map(type_of, values))
-    if type.is_integer and type.bits < 32 and type.lanes == 1:
-        if any(
-            type_of(x) is t.weak_int and isinstance(x, Expr) and not isinstance(x, n.Const) for x in values
-        ):
-            return t.widened(type)
-    return type
+    is_narrow = type.is_integer and type.bits < 32 and type.lanes == 1
+    varying = (x.type for x in values if isinstance(x, Expr) and not isinstance(x, n.Const))
+    return t.widened(type) if is_narrow and t.weak_int in varying else type
 
 
 def promoted(*values: Operand, at: n.Location = n.NOWHERE) -> list[Expr]:
@@ -116,13 +113,9 @@ def _fits(value: Expr, to: DType) -> bool:
 
 def convert(value: Operand, to: DType, at: n.Location) -> Expr:
     """A cast that the author wrote. It wraps an integer to a sized one, but a float must fit."""
-    if (
-        isinstance(value, Expr)
-        and to.is_integer
-        and (value.type.is_float or (to.weak and value.type is t.uint64))
-    ):
-        if not (isinstance(value, n.Const) and _fits(value, to)):
-            value = checks.fitting(value, to, at)
+    may_not_fit = type_of(value).is_float or (to.weak and type_of(value) is t.uint64)
+    if isinstance(value, Expr) and to.is_integer and may_not_fit and not _fits(value, to):
+        value = checks.fitting(value, to, at)
     return cast(value, to)
 
 
@@ -142,22 +135,20 @@ def cast(value: Operand, to: DType) -> Expr:
         return compare(Op.NE, value, 0)
     if isinstance(value, n.Cast) and to.is_integer and _holds(source, value.value.type):
         return cast(value.value, to)
-    if _is_widened(value, to):
-        return value.value  # type: ignore[attr-defined, no-any-return]
-    if isinstance(value, n.Apply) and value.op is Op.SELECT and to.is_float == source.is_float:
-        if all(isinstance(x, n.Const) or _is_widened(x, to) for x in value.args[1:]) and source.promotes_as:
-            return apply(Op.SELECT, to, value.args[0], *(cast(x, to) for x in value.args[1:]))
-    return n.Cast(to, value)
+    return (source.promotes_as and _narrowed(value, to)) or n.Cast(to, value)
 
 
-def _is_widened(value: Expr, narrow: DType) -> bool:
-    return (
-        isinstance(value, n.Cast)
-        and value.value.type is narrow
-        and bool(value.type.promotes_as)
-        and not narrow.weak
-        and value.type.is_float == narrow.is_float
-    )
+def _narrowed(value: Expr, to: DType) -> Expr | None:
+    """The value as it was, if it was widened from that type only to be chosen beside a literal."""
+    match value:
+        case n.Const():
+            return cast(value, to)
+        case n.Cast(type, inner) if inner.type is to and not to.weak and type.is_float == to.is_float:
+            return inner
+        case n.Apply(type, Op.SELECT, (condition, *sides)) if type.is_float == to.is_float:
+            chosen, other = (_narrowed(side, to) for side in sides)
+            return chosen and other and apply(Op.SELECT, to, condition, chosen, other)
+    return None
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
@@ -234,14 +225,12 @@ def _operating_type(op: Op, values: Sequence[Operand]) -> DType:
         return t.weak_float if type.is_python or type is t.bool_ else t.deferred64.with_lanes(type.lanes)
     if op is Op.POW and type is t.weak_int and isinstance(values[1], int) and values[1] < 0:
         return t.weak_float
-    if op in (Op.AND, Op.OR, Op.XOR, Op.NOT):
-        keeps_bits = (
-            op is Op.AND and type.promotes_as in map(type_of, values) and type.promotes_as.kind == "uint"
-        )  # type: ignore[union-attr]
-        return type.promotes_as if keeps_bits and type.promotes_as else type
-    if op in (Op.SHL, Op.SHR) and type.promotes_as is type_of(values[0]):
+    narrow = type.promotes_as
+    if op is Op.AND and narrow and narrow.kind == "uint" and narrow in map(type_of, values):
+        return narrow
+    if op in (Op.SHL, Op.SHR) and narrow is type_of(values[0]):
         return type_of(values[0])  # a count is no neighbour
-    return _numeric(type)
+    return type if op in (Op.AND, Op.OR, Op.XOR, Op.NOT) else _numeric(type)
 
 
 def _power(base: Expr, exponent: Expr, given: Operand, at: n.Location) -> Expr:
@@ -311,8 +300,8 @@ def negation(condition: Expr) -> Expr:
     if isinstance(condition, n.Apply):
         if condition.op is Op.NOT:
             return condition.args[0]
-        if condition.op in _OPPOSITE and not condition.args[0].type.is_float:
-            return apply(_OPPOSITE[condition.op], condition.type, *condition.args)
+        if condition.op in OPPOSITE and not condition.args[0].type.is_float:
+            return apply(OPPOSITE[condition.op], condition.type, *condition.args)
     return apply(Op.NOT, condition.type, condition)
 
 

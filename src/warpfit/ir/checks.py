@@ -1,4 +1,4 @@
-"""Marking where Python would raise. `passes.checks` proves each mark away, moves it or makes it an assertion."""
+"""Marking where Python would raise. `passes.checks` proves each mark away, moves it or asserts it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def unpacked(length: Expr, count: int, owner: str, at: Location) -> Expr:
 
 def fitting(value: Expr, to: t.DType, at: Location) -> Expr:
     """A number that is about to become an integer of this type."""
-    if not at.checked or value.type.lanes > 1:
+    if not at.checked or (value.type.lanes > 1 and not value.type.is_float):
         return value
     name = t.sized_type(to.scalar)
     if value.type.is_float:
@@ -51,13 +51,23 @@ def divisor(value: Expr, at: Location) -> Expr:
     if not at.checked or (isinstance(value, n.Const) and value.value):
         return value
     return n.Checked(
-        value.type, value, None, None, (f"division by zero: the divisor at {at.chain} is 0; test it first",), at
+        value.type,
+        value,
+        None,
+        None,
+        (f"division by zero: the divisor at {at.chain} is 0; test it first",),
+        at,
     )
+
+
+def step(value: Expr, at: Location) -> Expr:
+    says = (f"out of range: the step of the range at {at.chain} is 0; test it first",)
+    return n.Checked(value.type, value, None, None, says, at) if at.checked else value
 
 
 def not_negative(value: Expr, what: str, remedy: str, at: Location) -> Expr:
     known = value.type.kind != "int" or (isinstance(value, n.Const) and value.value >= 0)
-    if known or not at.checked or value.type.lanes > 1:
+    if known or not at.checked:
         return value
-    says = (f"out of range: {what} is ", 0, f" at {at.chain}, and cannot be negative; {remedy}")
-    return n.Checked(value.type, value, n.Const(value.type, 0), None, says, at)
+    says = (f"out of range: {what} is negative at {at.chain}; {remedy}",)
+    return n.Checked(value.type, value, _ZERO, None, says, at)

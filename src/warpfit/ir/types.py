@@ -109,7 +109,7 @@ float16, float32, float64 = (dtype("float", bits) for bits in (16, 32, 64))
 bfloat16 = dtype("bfloat", 16)
 weak_int = dtype("int", 64, weak=True)
 weak_float = dtype("float", 64, weak=True)
-# A Python float made from a float32, and what NumPy would hold in a float64 only because an integer took part.
+# A Python float made from a float32; and what NumPy holds in a float64 only because an integer took part.
 deferred32, deferred64 = (dtype("float", 64, weak=True, promotes_as=real) for real in (float32, float64))
 
 _INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
@@ -190,10 +190,8 @@ def join(candidates: Collection[Candidate]) -> DType:
 
 def is_exact(value: Number, t: DType) -> bool:
     if t.is_float:
-        return (
-            value != value
-            or (abs(value) in (math.inf, 0) or abs(value) < 2**128)
-            and convert(value, t) == value
+        return value != value or (
+            (abs(value) in (math.inf, 0) or abs(value) < 2**128) and convert(value, t) == value
         )
     return isinstance(value, int) and bool(t.min <= value <= t.max)
 

@@ -137,7 +137,7 @@ class Result:
 
 def _state(value: Any) -> Any:
     """Like a fingerprint, but equal for two objects that were made alike."""
-    plain = type(value).__eq__ is object.__eq__ and not callable(value) and hasattr(value, "__dict__")
+    plain = fingerprint(value) == (type(value), value) and not callable(value) and hasattr(value, "__dict__")
     return (type(value), fingerprint(vars(value))) if plain else fingerprint(value)
 
 

@@ -126,14 +126,12 @@ def _observed(call: Callable[[], Any]) -> tuple[Any, bool]:
     def observe(frame: FrameType, event: str, callee: Any) -> None:
         nonlocal authors
         package = frame.f_globals.get("__name__", "").partition(".")[0]
+        is_ours = is_settled(package) or "importlib" in package or package.startswith("namedtuple_")
         if event == "call":
-            authors |= not (
-                is_settled(package) or package in sys.stdlib_module_names or "namedtuple" in package
-            )
-        elif event == "c_call" and _has_effects(callee) and "importlib" not in package:
-            if callee is not id and not is_settled(package):
-                refused.append(_refusal(callee, "has an effect, or a result that varies"))
-                raise refused[0]
+            authors |= not (is_ours or package in sys.stdlib_module_names)
+        elif event == "c_call" and not is_ours and callee is not id and _has_effects(callee):
+            refused.append(_refusal(callee, "has an effect, or a result that varies"))
+            raise refused[0]
 
     before = sys.getprofile()
     sys.setprofile(observe)

@@ -100,7 +100,7 @@ class Context(Builder):
         return self.at._replace(checked=False) if self.unit.simulated and self.side == "kernel" else self.at
 
     def in_order(self, values: Iterable[Value]) -> list[Value]:
-        """Takes values that are computed one by one. Loads are lazy, so they are pinned before any later effect."""
+        """Takes values as they are computed. Loads are lazy, so they are pinned before any later effect."""
         results: list[Value] = []
         statements, pinned = self.statements, 0
         mark = len(statements)

@@ -14,8 +14,10 @@ from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a, checks, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.view import View
+from warpfit.ir.visit import contains
 from warpfit.language import values as v
 from warpfit.language.context import Callee, Context
+from warpfit.language.methods import own_method, own_operator
 from warpfit.language.values import Value
 
 OPERATORS: dict[type[ast.AST], tuple[Op, Callable[..., Any]]] = {
@@ -44,37 +46,14 @@ OPERATORS: dict[type[ast.AST], tuple[Op, Callable[..., Any]]] = {
 
 _METHODS = {kind: function.__name__.strip("_") for kind, (_, function) in OPERATORS.items()}
 _METHODS |= {ast.UAdd: "pos", ast.MatMult: "matmul"}
-_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-
-
-def own_method(cx: Context, name: str, owner: Value, *args: Value) -> Value:
-    """What a named tuple's own `__name__` gives, or NotImplemented if it has none."""
-    if not isinstance(owner, tuple) or type(owner) is tuple:
-        return NotImplemented
-    method = cx.unit.captures.attribute(type(owner), f"__{name}__", None)
-    if method is None or method is getattr(tuple, f"__{name}__", None):
-        return NotImplemented
-    return cx.call(method, [owner, *args], {})
-
-
-def _own_operator(cx: Context, name: str, left: Value, *right: Value) -> Value:
-    attempts = [(name, left, *right)]
-    for other in right:
-        overrides = type(other) is not type(left) and isinstance(other, type(left))
-        if overrides or not (name in _REFLECTED and isinstance(left, tuple) and not _overrides(left, name)):
-            attempts.insert(0 if overrides else 1, (_REFLECTED.get(name, f"r{name}"), other, left))
-    results = (own_method(cx, *attempt) for attempt in attempts)
-    return next((result for result in results if result is not NotImplemented), NotImplemented)
-
-
-def _overrides(owner: tuple[Value, ...], name: str) -> bool:
-    return getattr(type(owner), f"__{name}__") is not getattr(tuple, f"__{name}__")
 
 
 def update(cx: Context, kind: type[ast.AST], total: Value, item: Value) -> Value:
     """`total += item`, and the like."""
-    result = own_method(cx, f"i{_METHODS[kind]}", total, item)
-    return operate(cx, kind, total, addend(kind, total, item)) if result is NotImplemented else result
+    name = f"i{_METHODS[kind]}"
+    if isinstance(total, tuple) and hasattr(total, f"__{name}__"):
+        return cx.call(cx.unit.captures.attribute(type(total), f"__{name}__"), [total, item], {})
+    return operate(cx, kind, total, addend(kind, total, item))
 
 
 def addend(kind: type[ast.AST], total: Value, item: Value) -> Value:
@@ -83,9 +62,9 @@ def addend(kind: type[ast.AST], total: Value, item: Value) -> Value:
 
 
 def operate(cx: Context, kind: type[ast.AST], *operands: Value) -> Value:
-    if any(isinstance(x, tuple) for x in operands) and not v.is_static(operands):
-        if (result := _own_operator(cx, _METHODS[kind], *operands)) is not NotImplemented:
-            return result
+    has_tuple = any(isinstance(x, tuple) for x in operands)
+    if has_tuple and (result := own_operator(cx, _METHODS[kind], *operands)) is not NotImplemented:
+        return result
     if kind is ast.UAdd:
         return operate(cx, ast.Mult, 1, *operands) if _is_bool(operands[0]) else v.number(operands[0])
     if kind not in OPERATORS:
@@ -173,10 +152,9 @@ def until(cx: Context, decisive: bool, items: Iterator[Value]) -> Value:
 def truth(cx: Context, value: Value) -> bool | n.Expr:
     if isinstance(value, View):
         raise CompileError("an array is neither true nor false; test len(x), an element, or `x is None`")
-    if isinstance(value, tuple) and not v.is_static(value):
-        for name in ("bool", "len"):
-            if (result := own_method(cx, name, value)) is not NotImplemented:
-                return truth(cx, result)
+    for name in ("bool", "len"):
+        if (result := own_method(cx, name, value)) is not NotImplemented:
+            return truth(cx, result)
     return v.normalise(a.truth(value)) if isinstance(value, n.Expr) else cx.compute(bool, value)  # type: ignore[no-any-return]
 
 
@@ -270,11 +248,10 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         if owner.type.lanes == 1:
             raise CompileError(f"{v.describe(owner)} cannot be indexed; there is one index too many")
         return a.lane(owner, v.number(index), cx.at)
-    if (
-        not v.is_static((owner, index))
-        and (item := own_method(cx, "getitem", owner, index)) is not NotImplemented
-    ):
+    if (item := own_method(cx, "getitem", owner, index)) is not NotImplemented:
         return item
+    if isinstance(owner, tuple) and cx.at.checked:
+        owner = evaluated(cx, owner)
     if isinstance(index, n.Const):
         index = index.value
     if v.is_static(index):
@@ -296,6 +273,13 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         return select(cx, a.compare(Op.LT, position, middle), among(start, middle), among(middle, stop))
 
     return among(0, len(items))
+
+
+def evaluated(cx: Context, value: Value) -> Value:
+    """With its checks made now, as Python makes them even for a value that it then drops."""
+    if isinstance(value, tuple) and not any(isinstance(x, (n.Expr, View, tuple)) for x in v.fields(value)):
+        return value
+    return v.map_expressions(lambda x: cx.let("item", x) if contains(x, n.Checked) else x, value)
 
 
 def read(cx: Context, element: View) -> n.Expr:
@@ -338,7 +322,7 @@ def iterate(cx: Context, value: Value) -> Iterator[Value]:
         cx.spend(length := int(value.shape[0].value))
         array = value.map(partial(cx.freeze, "bound"))
         return (subscript(cx, array, k) for k in range(length))
-    if not v.is_static(value) and (own := own_method(cx, "iter", value)) is not NotImplemented:
+    if (own := own_method(cx, "iter", value)) is not NotImplemented:
         return iterate(cx, own)
     if isinstance(value, (View, n.Expr, v.Symbolic)) or not isinstance(value, Iterable):
         raise CompileError(

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from warpfit.errors import CompileError
-from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir import arithmetic as a, checks, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.view import View
 from warpfit.language import maths, operators, values as v
 from warpfit.language.context import Context, Intrinsic
 from warpfit.language.expressions import message
-from warpfit.language.operators import combine, iterate, operate, own_method, unpack
+from warpfit.language.methods import own_method
+from warpfit.language.operators import combine, iterate, operate, unpack
 from warpfit.language.values import Value
 
 LOWERED: dict[Any, Intrinsic[..., Any]] = {}
@@ -44,13 +45,15 @@ def _range(cx: Context, first: Value, stop: Value = None, step: Value = 1) -> Va
     start, stop, step = (v.normalise(a.index(v.number(bound))) for bound in bounds)
     if step == 0:
         raise CompileError("a range's step must not be zero; use a while loop")
+    if isinstance(step, n.Expr):
+        step = cx.freeze("step", checks.step(step, cx.at))
     return range(start, stop, step) if v.is_static((start, stop, step)) else v.Span((start, stop, step))
 
 
 def _reversed(cx: Context, items: Value) -> Value:
     if isinstance(items, v.Span) and items.bounds[2] == 1:
         return v.Span((a.sub(items.bounds[1], 1), a.sub(items.bounds[0], 1), -1))
-    if not v.is_static(items) and (own := own_method(cx, "reversed", items)) is not NotImplemented:
+    if (own := own_method(cx, "reversed", items)) is not NotImplemented:
         return own
     if isinstance(items, View):
         array = items.map(partial(cx.freeze, "bound"))

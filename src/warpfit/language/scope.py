@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
@@ -13,6 +14,7 @@ from warpfit.ir.visit import find
 from warpfit.language import values as v
 from warpfit.language.captures import same
 from warpfit.language.context import Context
+from warpfit.language.source import updated_names
 from warpfit.language.values import Path, Value
 from warpfit.language.variables import Reaching
 
@@ -91,12 +93,15 @@ class Scope:
         owners, known = {(self.key, name) for name in names}, self.cx.variables.known
         return any(var in known and known[var].owner in owners for var in find(expr, n.Var))
 
-    def enter_loop(self, loop: Hashable, assigned: Iterable[str]) -> None:
+    def enter_loop(self, loop: ast.AST, assigned: Iterable[str]) -> None:
         """Forgets whatever an earlier trip may have changed."""
         self.loops[loop] += 1
+        updated = updated_names(loop)
 
         def head(name: str, leaf: Reaching, path: Path) -> Reaching:
-            return self.cx.variables.joined([leaf], (self.key, loop, self.loops[loop], name, path))
+            return self.cx.variables.joined(
+                [leaf], (self.key, loop, self.loops[loop], name, path), name in updated
+            )
 
         for name in dict.fromkeys(assigned):
             if isinstance(binding := self.bindings.get(name), Binding):

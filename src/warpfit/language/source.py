@@ -86,6 +86,18 @@ class Source:
         )
 
 
+def updated_names(loop: ast.AST) -> set[str]:
+    """Those that an operator computes from themselves, as in `h ^= x` or `h = h * 31 + x`."""
+    found: set[str] = set()
+    for node in ast.walk(loop):
+        if isinstance(node, ast.AugAssign):
+            found.update(assigned_names([node.target]))
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp):
+            read = {x.id for x in ast.walk(node.value) if isinstance(x, ast.Name)}
+            found |= read.intersection(assigned_names(node.targets))
+    return found
+
+
 def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.Name):

@@ -342,7 +342,7 @@ class Frame(Evaluator):
     # The rest
 
     def on_Expr(self, node: ast.Expr) -> None:
-        if isinstance(self.evaluate(node.value), Callee):
+        if isinstance(operators.evaluated(self.cx, self.evaluate(node.value)), Callee):
             raise CompileError("this is never called, and so does nothing; add () and any arguments")
 
     def on_Pass(self, node: ast.Pass) -> None:

@@ -34,6 +34,7 @@ class Reaching:
     constant: Value = None  # the value, if that is known
     var: n.Var | None = None  # where paths join, there is none until something reads it
     loop: Hashable = None  # at the head of one, its key in the assumptions
+    is_updated: bool = False  # by an operator, in that loop
 
 
 class Variables:
@@ -51,9 +52,9 @@ class Variables:
         self._variable(one, candidate.type)
         return one
 
-    def joined(self, parts: Sequence[Reaching], loop: Hashable = None) -> Reaching:
+    def joined(self, parts: Sequence[Reaching], loop: Hashable = None, is_updated: bool = False) -> Reaching:
         first = parts[0]
-        join = Reaching(first.owner, first.name, frozenset(), list(parts), loop=loop)
+        join = Reaching(first.owner, first.name, frozenset(), list(parts), loop=loop, is_updated=is_updated)
         if loop is None and all(same(first.constant, part.constant) for part in parts):
             join.constant = first.constant
         self.joins.append(join)
@@ -81,7 +82,7 @@ class Variables:
             later = self.assumed.get(join.loop, frozenset()).union(*(x.candidates for x in join.parts[1:]))
             self.assumed[join.loop] = later
             found |= later
-            if _UINT32 in later:  # a hash that starts from an `int` goes on to wrap, as it does in NumPy
+            if join.is_updated and _UINT32 in later:  # a hash that starts as an `int` wraps, as in NumPy
                 found -= {_RUN_TIME_INT}
         changed, join.candidates = found != join.candidates, found
         return changed

@@ -48,10 +48,11 @@ def _hoist(module: n.Module, kernel: n.Kernel) -> n.Module:
         is_argument = isinstance(node, n.Cast) and node.type.is_float and node.value in kernel.params
         if is_argument or isinstance(node, n.Var) or not _has_weak_float(node):
             return node
-        if isinstance(node, (n.Apply, n.Math, n.Cast)) and len(hoisted) < _MOST_HOISTED:
-            if node.type.lanes == 1 and node not in hoisted and (value := uniforms.of(node)):
-                hoisted[node] = n.Var(node.type, "uniform"), value
-        return hoisted[node][0] if isinstance(node, Expr) and node in hoisted else map_children(node, visit)
+        if not isinstance(node, (n.Apply, n.Math, n.Cast)):
+            return map_children(node, visit)
+        if node not in hoisted and len(hoisted) < _MOST_HOISTED and (value := uniforms.of(node)):
+            hoisted[node] = n.Var(node.type, "uniform"), value
+        return hoisted[node][0] if node in hoisted else map_children(node, visit)
 
     body = map_all(kernel.body, visit)
     params = tuple(param for param, _ in hoisted.values())

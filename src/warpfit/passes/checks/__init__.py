@@ -1,5 +1,8 @@
-"""Turns each `Checked` into nothing, where it is proved; into one test before a loop or on the host, where it
-is certain to be reached; and otherwise into an assertion where it stands."""
+"""Makes each `Checked` as cheap as it can be.
+
+It becomes nothing where it is proved; one test before a loop or on the host where it is certain to be
+reached; and otherwise an assertion where it stands.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def lower_checks(module: n.Module, chip: Chip) -> n.Module:
         launches = [launch for launch in find(module.host, n.Launch) if launch.kernel == kernel.name]
         lowering = Lowering(Facts(known, kernel), all(x.grid and not x.resident_only for x in launches))
         kernels[kernel.name] = replace(kernels[kernel.name], body=lowering.lowered())
-        foreseen[kernel.name] = lowering.on_host
+        foreseen[kernel.name] = lowering.path.launch.before
 
     def guard(launch: n.Launch, kernel: n.Kernel) -> n.Body:
         return (*_at_launch(foreseen.get(kernel.name, []), kernel, launch), launch)

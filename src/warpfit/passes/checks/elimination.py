@@ -41,8 +41,11 @@ class Failure:
     def under(self, guard: System) -> Failure:
         return replace(self, system=self.system + guard)
 
-    def is_known_at(self, depth: int) -> bool:
-        return all(x.is_computable and all(root.depth <= depth for root in x.roots) for x in self.system)
+    @property
+    def roots(self) -> set[Atom]:
+        """What it takes to test for it, and to find its first trip."""
+        used = [*self.system, *(x for _, bounds in self.witnesses for bound in bounds for x in bound)]
+        return {root for x in used for root in x.roots} - {counter.atom for counter, _ in self.witnesses}
 
     def report(self, message: n.Message, at: n.Location) -> n.Body:
         """Statements that fail with the message of the first trip that would have."""

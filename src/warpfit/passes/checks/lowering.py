@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -13,23 +13,14 @@ from warpfit.ir.builder import Builder
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.visit import bodies, contains, find, map_children, targets, walk
 from warpfit.passes.checks import overflow
-from warpfit.passes.checks.elimination import Counter, Failure, eliminate
+from warpfit.passes.checks.elimination import Counter
+from warpfit.passes.checks.paths import Loop, Path
 from warpfit.passes.checks.polynomials import Atom, Poly
 from warpfit.passes.checks.proofs import Known, knowing, proves, refutes
 from warpfit.passes.checks.symbols import Symbols, System
 from warpfit.passes.ranges import Facts, fits
 
 _JUMPS = (n.Break, n.Continue, n.Exit, n.Return)
-
-
-@dataclass
-class _Loop:
-    """A loop, or the launch itself. With no counters, nobody knows which trips it makes."""
-
-    counters: Sequence[Counter]
-    depth: int  # of what exists before it
-    before: list[n.Stmt]  # the tests that have moved there
-    tested: set[System] = field(default_factory=set)
 
 
 class Lowering(Builder):
@@ -40,21 +31,8 @@ class Lowering(Builder):
         self.known: Known = {}
         self.done: dict[n.Node, Any] = {}  # within one statement, where a subtree may stand twice
         self.needed_whole: set[n.Node] | None = None
-        self.on_host: list[n.Stmt] = []
-        self.has_own_grid = has_own_grid
-        self.path: list[System | _Loop] = []  # this point is reached exactly where all of it holds
-        if isinstance(self.function, n.Kernel):
-            threads = self._threads(self.function)
-            self.path.append(_Loop(threads if has_own_grid else (), 0, self.on_host))
-            self.learn(tuple(x.stop - Poly.of(x.atom) - 1 for x in threads))
-
-    def _threads(self, kernel: n.Kernel) -> list[Counter]:
-        launch, zero = self.symbols.launch, Poly.of(0)
-        counters = [Counter(launch["block_idx", k], zero, Poly.of(launch["grid_dim", k])) for k in (2, 1, 0)]
-        for k in (2, 1, 0):
-            size = kernel.block[k] if kernel.block else launch["block_dim", k]
-            counters.append(Counter(launch["thread_idx", k], zero, Poly.of(size)))
-        return counters
+        self.path = Path(self.symbols, has_own_grid)
+        self.learn(tuple(x.stop - Poly.of(x.atom) - 1 for x in self.path.threads))
 
     def lowered(self) -> n.Body:
         return self.block(self.function.body)
@@ -76,19 +54,19 @@ class Lowering(Builder):
 
     @contextmanager
     def inside(self) -> Iterator[list[n.Stmt]]:
-        known, done, length, depth = self.known, self.done, len(self.path), self.symbols.depth
+        known, done, length, depth = self.known, self.done, len(self.path.steps), self.symbols.depth
         self.done = dict(done)
         with self.nested() as statements:
             yield statements
         self.known, self.done, self.symbols.depth = known, done, depth
-        del self.path[length:]
+        del self.path.steps[length:]
 
     # Statements
 
     def block(self, body: n.Body, condition: Expr | None = None, truth: bool = True) -> n.Body:
         with self.inside() as statements:
             if condition:
-                self.path.append(self.suppose(condition, truth))
+                self.path.steps.append(self.suppose(condition, truth))
             for stmt in body:
                 self.at, self.done = stmt.at, {}
                 self.statement(stmt)
@@ -115,7 +93,7 @@ class Lowering(Builder):
             self.loop(stmt, changed)
         self.symbols.forget(dict.fromkeys(changed))
         if leaves:
-            self.path.append((Poly.of(Atom(-1, 0, None)),))
+            self.path.steps.append((Poly.of(Atom(-1, 0, None)),))
 
     def branch(self, stmt: n.If, changed: list[n.Var]) -> bool:
         """Says whether it may jump out under a condition that is not known."""
@@ -127,7 +105,7 @@ class Lowering(Builder):
         self.statements.append(replace(stmt, condition=condition, then=lowered[0], otherwise=lowered[1]))
         for body, other, truth in ((stmt.then, stmt.otherwise, False), (stmt.otherwise, stmt.then, True)):
             if body and isinstance(body[-1], _JUMPS):
-                self.path.append(self.suppose(condition, truth))
+                self.path.steps.append(self.suppose(condition, truth))
                 return any(map(_jumps_out, other))
         return _jumps_out(stmt)
 
@@ -135,9 +113,9 @@ class Lowering(Builder):
         if not isinstance(stmt, n.While):
             stmt = map_children(stmt, lambda x: x if isinstance(x, n.Stmt) else self.visit(x))
         limits = [[self.symbols.of(x) for x in bounds] for bounds in _ranges(stmt)]
-        loop = _Loop([], self.symbols.depth, [])
+        loop = Loop(self.symbols.depth, is_grid=isinstance(stmt, n.GridFor))
         with self.inside():
-            self.path.append(loop)
+            self.path.steps.append(loop)
             self.symbols.depth += 1
             self.symbols.forget(dict.fromkeys(changed))
             if isinstance(stmt, n.While):
@@ -145,9 +123,7 @@ class Lowering(Builder):
             else:
                 counters = [self.counter(var, *x) for var, x in zip(targets(stmt), limits, strict=True)]
                 cut_short = any(not isinstance(x, n.Continue) for x in _escaping(stmt.body))
-                loop.counters = [] if cut_short or None in counters else counters  # type: ignore[assignment]
-                if isinstance(stmt, n.GridFor):
-                    self.path[-1:] = [_GridLoop(loop.counters, loop.depth, loop.before)]
+                loop.counters = [] if cut_short or None in counters else list(filter(None, counters))
                 stmt = replace(stmt, body=self.block(stmt.body))
         self.statements += [*loop.before, stmt]
 
@@ -155,7 +131,13 @@ class Lowering(Builder):
         atom = self.symbols.name(var)
         for sign in (1, -1):
             if proves(self.known, step * sign - 1):
-                self.learn(((Poly.of(atom) - start) * sign, (stop - Poly.of(atom)) * sign - 1, (stop - start) * sign - 1))
+                self.learn(
+                    (
+                        (Poly.of(atom) - start) * sign,
+                        (stop - Poly.of(atom)) * sign - 1,
+                        (stop - start) * sign - 1,
+                    )
+                )
         return Counter(atom, start, stop, step.constant) if step.constant else None
 
     def while_loop(self, loop: n.While) -> n.While:
@@ -184,12 +166,15 @@ class Lowering(Builder):
             and node.op in (Op.SELECT, Op.AND, Op.OR)
         ):
             return self.conditional(node)
-        lowered = map_children(node, self.visit)
+        lowered: Any = map_children(node, self.visit)
         if isinstance(lowered, n.Checked):
             return self.check(lowered)
-        if isinstance(lowered, n.Apply) and overflow.may_grow(node):
-            if not fits(self.ranges.unwrapped(node), t.int64):  # type: ignore[arg-type]
-                return self.grown(lowered, node)
+        if (
+            isinstance(node, n.Apply)
+            and overflow.may_grow(node)
+            and not fits(self.ranges.unwrapped(node), t.int64)
+        ):
+            return self.grown(lowered, node)
         return lowered
 
     def conditional(self, node: n.Apply) -> Expr:
@@ -202,7 +187,7 @@ class Lowering(Builder):
         branches = []
         for side, truth in zip(sides, (True, False), strict=True):
             with self.inside() as tests:
-                self.path.append(self.suppose(condition, truth))
+                self.path.steps.append(self.suppose(condition, truth))
                 branches.append((tests, self.visit(side)))
         if not any(tests for tests, _ in branches):
             values = [value for _, value in branches]
@@ -237,9 +222,8 @@ class Lowering(Builder):
 
     def check(self, check: n.Checked) -> Expr:
         def message(check: n.Checked) -> n.Message:
-            return tuple(
-                x if isinstance(x, str) else n.Field((check.value, check.stop)[x]) for x in check.says
-            )  # type: ignore[arg-type]
+            shown = check.value, check.stop or check.value
+            return tuple(x if isinstance(x, str) else n.Field(shown[x]) for x in check.says)
 
         left = [k for k, x in enumerate(_conditions(check)) if not self.settles(x, message(check), check.at)]
         if left:
@@ -250,80 +234,20 @@ class Lowering(Builder):
             self.suppose(condition, True)
         return check.value
 
-    # Proving and moving
-
     def settles(self, condition: Expr, message: n.Message, at: n.Location) -> bool:
-        """Whether no test is needed here."""
+        """Whether no test is needed here, because it is proved or has moved."""
         ways = [x for x in self.symbols.alternatives(condition, False) if not refutes(self.known, x)]
-        if not ways:
-            return True
-        shown = {part: self.symbols.of(part.value) for part in message if isinstance(part, n.Field)}
-        place = self.furthest([Failure(x) for x in ways], list(shown.values()))
-        if place is None:
-            return False
-        loop, failures = place
-        restated = tuple(x if isinstance(x, str) else n.Field(shown[x].expr(x.value.type)) for x in message)
-        for failure in failures:
-            if failure.system not in loop.tested:
-                loop.tested.add(failure.system)
-                loop.before += failure.report(restated, at)
-        return True
-
-    def furthest(self, failures: list[Failure], shown: list[Poly]) -> tuple[_Loop, list[Failure]] | None:
-        """The outermost loop before which it is known whether one of these will happen."""
-        if not isinstance(self.function, n.Kernel) or not all(x.is_computable for x in shown):
-            return None
-        best, roots = None, {root for x in shown for root in x.roots}
-        runs = self.has_own_grid  # the planner may launch nothing for a `wf.grid` with no points
-        for step in reversed(self.path):
-            if not isinstance(step, _Loop):
-                failures = [x.under(step) for x in failures]
-                continue
-            if not (step.counters or (step.depth == 0 and runs)):
-                break
-            if isinstance(step, _GridLoop):
-                if not self.is_shared(step, failures):
-                    break
-                runs = True
-            for counter in reversed(step.counters):
-                if (fewer := eliminate(self.symbols, failures, counter)) is None:
-                    return best
-                failures = fewer
-                roots = roots - {counter.atom} | counter.start.roots
-            bounds = [
-                x
-                for f in failures
-                for c, pairs in f.witnesses
-                for x in (c.start, *(p for q in pairs for p in q))
-            ]
-            gone = {c.atom for f in failures for c, _ in f.witnesses}
-            needed = (roots | {root for x in bounds for root in x.roots}) - gone
-            if step.depth == 0 and not self.has_own_grid:
-                needed |= {root for f in failures for x in f.system for root in x.roots}
-                if any(isinstance(root.expr, n.LaunchIndex) for root in needed):
-                    break
-            if any(root.depth > step.depth or not root.expr for root in needed):
-                break
-            if not all(x.is_known_at(step.depth) for x in failures):
-                break
-            best = step, failures
-        return best
-
-    def is_shared(self, grid: _Loop, failures: list[Failure]) -> bool:
-        """Whether it makes no difference which thread gets which point of this `wf.grid`."""
-        steps = self.path[1 : 1 + next(k for k, x in enumerate(self.path) if x is grid)]
-        counters = [c for x in steps if isinstance(x, _Loop) for c in x.counters]
-        systems = [x for x in steps if not isinstance(x, _Loop)] + [x.system for x in failures]
-        read = [*(x for system in systems for x in system), *(x for c in counters for x in (c.start, c.stop))]
-        roots = {root for x in read for root in x.roots} - {c.atom for c in counters}
-        return all(x.counters for x in steps if isinstance(x, _Loop)) and not any(x.depth for x in roots)
-
-
-class _GridLoop(_Loop):
-    pass
+        return not ways or self.path.moves(ways, message, at)
 
 
 def _conditions(check: n.Checked) -> list[Expr]:
+    by_lane = _by_lane(check)
+    if check.type.lanes == 1:
+        return by_lane
+    return [a.negation(n.Apply(t.bool_, Op.ANY, (a.negation(x),))) for x in by_lane]
+
+
+def _by_lane(check: n.Checked) -> list[Expr]:
     value, low, stop = check.value, check.low, check.stop
     if not (low or stop):
         return [a.truth(value)]

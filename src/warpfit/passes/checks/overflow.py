@@ -1,4 +1,4 @@
-"""Python's integers have no bounds, and ours have 64 bits: finding where that could show, and testing there."""
+"""Python's integers have no bounds, and ours have 64 bits: where that could show, and how to test it."""
 
 from __future__ import annotations
 
@@ -56,11 +56,8 @@ def _demands(node: n.Node, whole: bool, ranges: Facts) -> Sequence[bool]:
 
 
 def _is_mask(expr: Expr, ranges: Facts) -> bool:
-    return (
-        ranges.of(expr).low >= 0
-        and ranges.of(expr).high < t.int64.max
-        or isinstance(expr, n.Const)
-        and expr.value >= 0
+    return (ranges.of(expr).low >= 0 and ranges.of(expr).high < t.int64.max) or (
+        isinstance(expr, n.Const) and expr.value >= 0
     )
 
 

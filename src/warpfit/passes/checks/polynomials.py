@@ -16,7 +16,7 @@ _clock = count()
 
 @dataclass(eq=False)
 class Atom:
-    """A value that is no polynomial: a parameter, a counter, something loaded, or an operator on polynomials."""
+    """A value that is no polynomial: a parameter, a counter, a load, or an operator on polynomials."""
 
     low: int
     high: int

@@ -74,11 +74,10 @@ class Symbols:
             case _:
                 return Poly.of(self._root(expr, self.depth, named=False))
         # A Python integer is exact or an error; a sized one is exact if its range says so.
-        exact = whole and (expr.type is t.weak_int and isinstance(expr, n.Apply) or self._never_wraps(expr))
-        value = _ring(expr, args) if exact else None
-        return (
-            value if value and len(value.terms) <= _MOST_TERMS else Poly.of(self._operator(expr, args, exact))
-        )
+        exact = whole and ((expr.type is t.weak_int and isinstance(expr, n.Apply)) or self._never_wraps(expr))
+        if exact and (ring := _ring(expr, args)) and len(ring.terms) <= _MOST_TERMS:
+            return ring
+        return Poly.of(self._operator(expr, args, exact))
 
     def _never_wraps(self, expr: n.Expr) -> bool:
         return fits(self.ranges.unwrapped(expr), expr.type)
@@ -131,15 +130,9 @@ class Symbols:
             case n.Apply(op=op, args=(x, y)) if op in n.COMPARISONS and x.type.is_integer:
                 lead = self.of(x) - self.of(y)
                 above, level, below = (lead - 1,), (lead, -lead), (-lead - 1,)
-                holds, fails = {
-                    Op.LT: ([below], [(lead,)]),
-                    Op.GE: ([(lead,)], [below]),
-                    Op.GT: ([above], [(-lead,)]),
-                    Op.LE: ([(-lead,)], [above]),
-                    Op.EQ: ([level], [above, below]),
-                    Op.NE: ([above, below], [level]),
-                }[op]
-                return list(holds if truth else fails)
+                holding: dict[Op, list[System]] = {Op.LT: [below], Op.GT: [above], Op.NE: [above, below]}
+                holding |= {Op.GE: [(lead,)], Op.LE: [(-lead,)], Op.EQ: [level]}
+                return holding[op if truth else a.OPPOSITE[op]]
             case n.Var() if condition in self.conditions:
                 return self.conditions[condition][truth]
         return [self.whole(condition, truth)]
