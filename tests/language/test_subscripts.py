@@ -224,6 +224,16 @@ def test_unpacking_checks_the_length(target, columns):
         areas(np.zeros((2, columns)), np.zeros(2))
 
 
+@pytest.mark.parametrize("shape", [(-2, -2), (2**62 + 1, 4), (3, 1)])
+def test_reshape_cannot_make_an_array_larger(shape):
+    @wf.kernel(block=1)
+    def write(x, rows: int, columns: int, where):
+        x.reshape(rows, columns)[where[0], 0] = 1
+
+    with wf.target("cpu"), pytest.raises(wf.CheckError, match=r"negative|64 bits|cannot reshape"):
+        write[1](np.zeros(4), *shape, np.array([10**7]))
+
+
 def test_a_programs_reads_are_checked(target):
     @wf.program
     def pick(x, k: int):

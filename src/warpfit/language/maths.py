@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from warpfit.errors import CompileError
-from warpfit.ir import arithmetic as a, checks, types as t
+from warpfit.ir import arithmetic as a, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.language import operators, values as v
 from warpfit.language.context import Context, Intrinsic, intrinsic
@@ -120,10 +120,9 @@ def where(cx: Context, condition: Any, x: Any, y: Any) -> Any:
 def ceil_div(cx: Context, count: Any, size: Any) -> Any:
     """How many groups of a positive `size` hold `count`."""
     count, size = v.number(count), v.number(size)
-    if a.common_type(count, size).is_python and isinstance(size, Expr):
-        size = cx.hold("size", checks.divisor(size, cx.at)) if cx.at.checked else size
     if a.common_type(count, size).weak:
-        return a.ceil_div(count, size)
+        size = cx.freeze("size", size) if isinstance(size, Expr) else size
+        return a.operate(Op.FLOOR_DIV, a.operate(Op.ADD, count, a.sub(size, 1), at=cx.at), size, at=cx.at)
     count, size = (cx.hold("operand", x) if isinstance(x, Expr) else x for x in (count, size))
     # The usual sum could wrap.
     return a.add(a.floor_div(count, size), a.compare(Op.NE, a.operate(Op.MOD, count, size), 0))

@@ -192,8 +192,12 @@ class _Reshape(Callee):
                 "reshape takes a 1-D array and its new extents; index other arrays as they are"
             )
         extents = v.as_tuple(args[0]) if len(args) == 1 else args
-        shape = tuple(cx.freeze("extent", a.index(v.number(extent))) for extent in extents)
-        (length,), (step,), size = self.flat.shape, self.flat.strides, a.product(shape)
+        given = (a.index(v.number(extent)) for extent in extents)
+        shape = tuple(
+            cx.freeze("extent", checks.not_negative(x, "an extent", "give each", cx.at)) for x in given
+        )
+        (length,), (step,) = self.flat.shape, self.flat.strides
+        size = cx.hold("size", reduce(partial(a.operate, Op.MUL, at=cx.at), shape, a.expr(1)))
         fits = a.compare(Op.EQ, size, length)
         cx.require(fits, "check", "cannot reshape ", length, " elements into ", size, "; give every extent")
         strides = (a.mul(stride, step) for stride in View.dense(self.flat.buffer, shape).strides)

@@ -101,10 +101,12 @@ def _without(symbols: Symbols, failure: Failure, counter: Counter) -> Failure | 
     others: list[Poly] = []
     for inequality in system:
         slope, rest = inequality.tightened().split(trip)
-        if trip in slope.atoms or slope.bounds[0] < 0 < slope.bounds[1] or not rest.is_computable:
+        if trip in slope.atoms or slope.bounds[0] < 0 < slope.bounds[1]:
             return None
         if slope.constant == 0:
             others.append(rest)
+        elif not (rest.is_computable and slope.is_computable):
+            return None
         else:
             (lower if slope.bounds[0] >= 0 else upper).append((slope, rest))
     # Where one side's bounds are whole numbers, the nearest of them is the trip to try.

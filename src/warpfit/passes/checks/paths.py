@@ -65,7 +65,7 @@ class Path:
                     return best
                 failures, shown = fewer, shown - {counter.atom} | counter.start.roots
             needed = shown.union(*(x.roots for x in failures))
-            if not all(x.is_computable for failure in failures for x in failure.system):
+            if not all(x.is_testable for failure in failures for x in failure.system):
                 break
             if any(
                 x.depth > step.depth or (is_planned and isinstance(x.expr, n.LaunchIndex)) for x in needed

@@ -133,12 +133,18 @@ class Poly:
             total = a.add(total, term) if factor > 0 else a.sub(total, term)
         return a.cast(total, type)
 
+    def _sides(self) -> tuple[n.Op, Poly, Poly]:
+        left, is_strict = Poly(term for term in self.terms.items() if term[1] > 0), self.terms.get((), 0) < 0
+        return n.Op.GT if is_strict else n.Op.GE, left, left - self - int(is_strict)
+
+    @property
+    def is_testable(self) -> bool:
+        return all(side.is_computable for side in self._sides()[1:])
+
     def holds(self) -> n.Expr:
         """Whether it is >= 0, with each term on the side where it is positive."""
-        left = Poly(term for term in self.terms.items() if term[1] > 0)
-        if self.terms.get((), 0) < 0:
-            return a.compare(n.Op.GT, left.expr(), (left - self - 1).expr())
-        return a.compare(n.Op.GE, left.expr(), (left - self).expr())
+        op, left, right = self._sides()
+        return a.compare(op, left.expr(), right.expr())
 
 
 def _age(atom: Atom) -> int:
