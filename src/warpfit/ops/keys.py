@@ -11,17 +11,16 @@ _INFINITY = {wf.float16: 0x7C00, wf.bfloat16: 0x7F80, wf.float32: 0xFF << 23, wf
 def order_key(value: Any, descending: Any = False) -> Any:
     """It is 0 for the first value that the dtype has, and all ones for the last."""
     dtype, unsigned = value.dtype, value.dtype.unsigned
-    sign = 1 << dtype.bits - 1
+    sign, last = 1 << dtype.bits - 1, unsigned(unsigned.max)
     if dtype.is_float:
         bits, zero = wf.bitcast(value, unsigned), unsigned(_INFINITY[dtype])
         magnitude = bits & sign - 1
-        number = zero - magnitude if bits >= sign else zero + magnitude
-        key = unsigned(unsigned.max) if magnitude > zero else number
+        key = last if magnitude > zero else zero - magnitude if bits >= sign else zero + magnitude
     elif dtype == wf.bool_:
-        key = unsigned(unsigned.max) if value else unsigned(0)
+        key = last if value else unsigned(0)
     else:
         key = unsigned(value) ^ (sign if dtype.min else 0)
-    return key ^ (unsigned(unsigned.max) if descending else unsigned(0))
+    return key ^ (last if descending else unsigned(0))
 
 
 def last_value(dtype: Any, descending: Any) -> Any:
