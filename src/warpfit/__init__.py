@@ -4,6 +4,8 @@ import time as _time
 
 import lazy_loader
 
+from warpfit.forking import importing as _importing
+
 _IMPORTED_AT = _time.time()
 _import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
@@ -11,9 +13,10 @@ _import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from warpfit.frameworks import OPERATORS, adapted
+    with _importing():
+        from warpfit.frameworks import OPERATORS, adapted
 
-    value = _import(name)
+        value = _import(name)
     if name in OPERATORS:
         value = adapted(value)
         value.__module__ = __name__  # where pickle finds it

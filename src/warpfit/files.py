@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""Output files that appear whole or not at all, and temporary ones."""
 
 import os
 import secrets
@@ -9,7 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from warpfit.errors import ArgumentError
+from warpfit.errors import ArgumentError, Error, TargetError
+
+_LACK_OF_ROOM = (
+    "No space left",
+    "Disk quota exceeded",
+    "File too large",
+    "File size limit",
+    "No usable temporary",
+)
 
 
 def check_writable(path: Path) -> None:
@@ -55,4 +63,20 @@ def _blaming(path: Path) -> Iterator[None]:
         raise ArgumentError(
             f"cannot write {path}: {error.strerror or error}. "
             "Choose a folder that exists, is writable and has room."
+        ) from error
+
+
+@contextmanager
+def temporary_folder() -> Iterator[str]:
+    """Whatever fails in it for want of room, be it a write or a tool, is reported as that."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="warpfit-") as folder:
+            yield folder
+    except (OSError, Error) as error:
+        lack = next((why for why in _LACK_OF_ROOM if why.lower() in str(error).lower()), None)
+        if lack is None:
+            raise
+        raise TargetError(
+            f"cannot write to the temporary folder {tempfile.tempdir or 'of this system'} ({lack}); "
+            "make room there, or set TMPDIR to another folder"
         ) from error

@@ -7,7 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
+import uuid
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -16,6 +16,7 @@ from pathlib import Path
 from warpfit import emit
 from warpfit.backends.cache import cached
 from warpfit.errors import TargetError
+from warpfit.files import temporary_folder
 
 _HEADER_DIRECTORIES = (Path(emit.__file__).parent, Path(__file__).with_name("native"))
 _FLAGS = (
@@ -34,7 +35,7 @@ def compile_library(source: str, *flags: str, depends_on: Sequence[str] = ()) ->
     command, identity = _compiler(os.environ.get("CC", ""))
 
     def build() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="warpfit-") as folder:
+        with temporary_folder() as folder:
             library = Path(folder, "library.so")
             # The very text that is in the key, even if warpfit has been upgraded since it was read.
             for name, text in _headers().items():
@@ -52,11 +53,11 @@ def compile_library(source: str, *flags: str, depends_on: Sequence[str] = ()) ->
 @cache
 def load_library(image: bytes) -> ctypes.CDLL:
     """From a copy, so that whatever happens to the cache afterwards cannot reach running code."""
-    with tempfile.NamedTemporaryFile(prefix="warpfit-", suffix=".so") as copy:
-        copy.write(image)
-        copy.flush()
+    with temporary_folder() as folder:
+        copy = Path(folder, f"{uuid.uuid4().hex}.so")  # the loader knows a library by its path, for ever
+        copy.write_bytes(image)
         try:
-            return ctypes.CDLL(copy.name)
+            return ctypes.CDLL(str(copy))
         except OSError as error:
             raise TargetError(
                 f"cannot load compiled code ({error}); set TMPDIR to a folder that allows execution"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Sequence
-from ctypes import CDLL
+from ctypes import CDLL, CFUNCTYPE, c_bool
 from functools import cache
 
 from warpfit.backends import cc
@@ -41,4 +42,11 @@ class CpuBackend:
 
 @cache
 def runtime() -> CDLL:
-    return cc.runtime_library("pool.c", "cpu.c")
+    library = cc.runtime_library("pool.c", "interrupts.c", "cpu.c")
+    library.wf_watch_interrupts(_stops_python)
+    return library
+
+
+@CFUNCTYPE(c_bool)
+def _stops_python() -> bool:
+    return signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -29,6 +29,7 @@ _ERRORS = (
     errors.FitError,
     errors.TargetError,
     errors.OutOfMemoryError,
+    KeyboardInterrupt,
 )
 
 

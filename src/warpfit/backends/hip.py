@@ -6,7 +6,6 @@ import ctypes
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -17,6 +16,7 @@ from warpfit.backends.cache import cached
 from warpfit.backends.interface import Binary, Entry, LoadedKernel, compiler_failure, reported_resources
 from warpfit.emit.hip import HipPrinter
 from warpfit.errors import TargetError
+from warpfit.files import temporary_folder
 from warpfit.plan import Chip
 from warpfit.plan.remarks import read_amd_remarks
 
@@ -101,7 +101,7 @@ def _with_hiprtc(source: str, chip: Chip) -> bytes:
 
 
 def _with_clang(source: str, chip: Chip) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="warpfit-") as folder:
+    with temporary_folder() as folder:
         Path(folder, "kernel.hip").write_text(source, encoding="utf-8")
         command = [sys.executable, "-m", "ziglang", "clang", "-x", "hip", f"--offload-arch={chip.name}"]
         command += [*_OPTIONS, "--cuda-device-only", "-nogpuinc", "-nogpulib", "-fdeclspec", "-w"]

@@ -1,6 +1,7 @@
 """COCO results: a JSON list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}."""
 
 import json
+import math
 import reprlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -32,8 +33,8 @@ class CocoFile(DetectionFile):
             raise self._error(f"its top level is not a list, so it is not a COCO results file. {_REMEDY}")
 
         boxes = np.fromiter(self._field("bbox", _corners, "[x, y, width, height]"), (np.float64, 4))
-        scores = np.fromiter(self._field("score", _number, "a number"), np.float64)
-        self._category_ids, classes = self._numbered("category_id")
+        scores = np.fromiter(self._field("score", _score, "a number"), np.float64)
+        self._category_ids, classes = self._numbered("category_id", "category_name")
         image_ids, images = self._numbered("image_id")
         by_image = np.argsort(images, kind="stable")  # ties go to the earlier record
         self._rows = np.split(by_image, np.cumsum(np.bincount(images)))[:-1]
@@ -63,8 +64,14 @@ class CocoFile(DetectionFile):
                 found = reprlib.repr(record[name])
                 raise self._error(f'"{name}" of detection {number:,} is {found}. Give {expected}.') from error
 
-    def _numbered(self, name: str) -> tuple[list[_Id], Indices]:
-        """The distinct ids in order of appearance, and each record's place among them."""
+    def _numbered(self, *names: str) -> tuple[list[_Id | None], Indices]:
+        """The distinct ids in order of appearance, and each record's place among them.
+
+        They are under the first name that any record has a value for. With none, all records are alike.
+        """
+        name = next((x for x in names if any(record.get(x) is not None for record in self._records)), None)
+        if name is None:
+            return [None] * bool(self._records), np.zeros(len(self._records), np.int64)
         places: dict[_Id, int] = {}
         ids = self._field(name, _id, "a whole number or a string")
         numbers = np.fromiter((places.setdefault(id_, len(places)) for id_ in ids), np.int64)
@@ -82,6 +89,12 @@ def _number(value: Any) -> float:
     if isinstance(value, bool):
         raise TypeError
     return float(value)  # also "0.9", which json.dump(default=str) makes of a NumPy float
+
+
+def _score(value: Any) -> float:
+    if math.isnan(score := _number(value)):
+        raise ValueError
+    return score
 
 
 def _corners(bbox: Any) -> tuple[float, float, float, float]:

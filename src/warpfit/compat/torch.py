@@ -11,7 +11,7 @@ import warpfit.frameworks.torch_ops  # noqa: F401
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.frameworks.torch_schemas import schema_for
 from warpfit.jit.functions import Kernel, Program
-from warpfit.jit.gradients import is_tracked, lost_gradient
+from warpfit.jit.tensors import is_tracked, lost_gradient
 
 __all__ = ["register"]
 

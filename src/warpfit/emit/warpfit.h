@@ -5,7 +5,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 
-typedef enum { WF_OK, WF_CHECK, WF_ARGUMENT, WF_FIT, WF_TARGET, WF_MEMORY } wf_status;
+typedef enum { WF_OK, WF_CHECK, WF_ARGUMENT, WF_FIT, WF_TARGET, WF_MEMORY, WF_INTERRUPTED } wf_status;
 
 enum { WF_MAX_RESULTS = 16, WF_MAX_RESIDENT_BLOCKS = 1 << 16, WF_SCRATCH_ALIGNMENT = 256, WF_MAILBOX_BYTES = 256 };
 

@@ -13,3 +13,8 @@ static void in_parallel(void (*work)(void *), void *job, long long threads) {
 #endif
   work(job);
 }
+
+// Signals are the caller's business.
+static wf_status enter(wf_call *call) { return WF_OK; }
+static void leave(wf_call *call) {}
+static void unless_interrupted(wf_call *call, void (*work)(void *), void *job) { work(job); }

@@ -8,6 +8,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
+from warpfit.errors import ArgumentError
+from warpfit.jit.arrays import library_of
+from warpfit.jit.binding import flag
+from warpfit.jit.jax_arrays import borrow, give_back
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -22,7 +29,7 @@ OPERATORS = (
 # Written out, since passing *args and **kwargs on would add a tenth to a small call.
 _TEMPLATE = """
 def {name}{signature}:
-    if not is_recorded() and type({first}) in eager_types:
+    if not is_recorded() and type({first}) in eager_types{flags}:
         return function({passed})
     return detour(function, {{{given}}})
 """
@@ -37,6 +44,7 @@ def adapted(function: Callable[P, R]) -> Callable[P, R]:
         name=function.__name__,
         signature=inspect.Signature([inspect.Parameter(name, x.kind) for name, x in own.items()]),
         first=next(iter(own)),
+        flags="".join(f" and type({name}) is bool" for name in _flags(function)),
         passed=", ".join(f"{name}={name}" if x.kind is x.KEYWORD_ONLY else name for name, x in own.items()),
         given=", ".join(f"{name!r}: {name}" for name in own),
     )
@@ -47,6 +55,10 @@ def adapted(function: Callable[P, R]) -> Callable[P, R]:
     operator.__defaults__, operator.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     operator._is_operator = True  # so that a kernel which calls it is told why it cannot
     return wraps(function)(operator)
+
+
+def _flags(function: Callable[..., Any]) -> list[str]:
+    return [name for name, annotation in function.__annotations__.items() if annotation in (bool, "bool")]
 
 
 def _is_recorded() -> bool:
@@ -64,8 +76,8 @@ def _detour(function: Callable[..., Any], given: dict[str, Any]) -> Any:
         from warpfit.frameworks.torch_ops import traced
 
         return traced(function, given)
-    from warpfit.jit.arrays import library_of
-
+    given |= {name: flag(name, given[name]) for name in _flags(function)}
+    given |= {name: np.asarray(x) for name, x in given.items() if isinstance(x, np.matrix)}  # always 2-D
     like = first = next(iter(given.values()))
     while isinstance(like, (list, tuple)) and like:
         like = like[0]
@@ -88,9 +100,6 @@ def _is_exported(given: dict[str, Any]) -> bool:
 
 
 def _on_jax(function: Callable[..., Any], given: dict[str, Any], like: Any) -> Any:
-    from warpfit.errors import ArgumentError
-    from warpfit.jit.jax_arrays import borrow, give_back
-
     jax = _modules["jax"]
     if given.get("out") is not None:
         raise ArgumentError("out= was given, but JAX's arrays are never written; use the result instead")

@@ -79,7 +79,8 @@ def _suits_a_graph(value: Any) -> bool:
 def traced(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     """A call that PyTorch is recording. What no op can stand for breaks the graph."""
     name = function.__name__
-    if name not in EMPTY_RESULTS or not all(map(_suits_a_graph, given.values())):
+    is_number_in_tensor = any(isinstance(x, torch.Tensor) for key, x in given.items() if "threshold" in key)
+    if name not in EMPTY_RESULTS or is_number_in_tensor or not all(map(_suits_a_graph, given.values())):
         if torch.jit.is_tracing():
             raise ArgumentError(
                 f"torch.jit.trace cannot record this call of {name}; make it outside the trace"

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from warpfit.errors import CompileError
+from warpfit.errors import ArgumentTypeError, CompileError
 from warpfit.fusion.formula import Number, lower_operation
 from warpfit.fusion.varying import Varying, plain
 from warpfit.ir import arithmetic as a, nodes as n, types as t
@@ -79,6 +79,8 @@ class Tape:
     def input(self, name: str, array: Any, key: Hashable) -> int:
         """Arrays with equal keys are the same."""
         if key not in self._numbers:
+            if isinstance(array, np.matrix):
+                raise ArgumentTypeError(f"{name} is a matrix, whose * is not element-wise; pass its .A")
             if library_of(type(array)) == "jax":
                 self.borrowed.append(array)
                 array = jax_arrays.borrow(name, array)

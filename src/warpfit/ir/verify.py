@@ -20,6 +20,10 @@ def verify(module: n.Module) -> None:
         _Verifier(module, function).body(function.body, in_loop=False, labels=frozenset())
 
 
+def _serves(stored: t.DType, used: t.DType) -> bool:
+    return stored is used or (stored, used) == (t.bool_, t.uint8)
+
+
 class _Verifier:
     def __init__(self, module: n.Module, function: n.Function) -> None:
         self.module = module
@@ -71,7 +75,9 @@ class _Verifier:
             case n.Axis(index, stride):
                 self.expect(index.type.is_integer and stride.type.is_integer, "an index is no integer")
             case n.Load(type, address) | n.Store(address, n.Expr(type)) | n.Read(n.Expr(type), address):
-                self.expect(type.scalar is address.buffer.dtype, f"{address.buffer.name} holds no {type}")
+                self.expect(
+                    _serves(address.buffer.dtype, type.scalar), f"{address.buffer.name} holds no {type}"
+                )
             case n.Atomic(address=address, args=args):
                 self.expect(all(x.type is address.buffer.dtype for x in args), "an atomic has mixed types")
             case n.Assign(target, value):
@@ -98,4 +104,6 @@ class _Verifier:
         for param, arg in zip(params, launch.args, strict=True):
             wanted = param.type if isinstance(param, n.Var) else param.dtype
             given = arg.type if isinstance(arg, n.Expr) else find(arg, n.Buffer)[0].dtype
-            self.expect(wanted is given, f"{launch.kernel} takes {param.name} as {wanted}, not {given}")
+            self.expect(
+                _serves(given, wanted), f"{launch.kernel} takes {param.name} as {wanted}, not {given}"
+            )

@@ -31,6 +31,10 @@ _CLASSES: dict[Library, str] = {
     "cupy": "ndarray",
     "pyopencl.array": "Array",
 }
+_HARMLESS = {
+    *("__doc__", "__new__", "__init__", "__array_finalize__", "__array_wrap__", "__array_priority__"),
+    *("__repr__", "__str__", "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__", "__hash__"),
+}
 _libraries: dict[type, Library | None] = {}
 
 
@@ -40,8 +44,24 @@ def library_of(kind: type) -> Library | None:
         is_jax = "jax" in sys.modules and issubclass(
             kind, (sys.modules["jax"].Array, sys.modules["jax"].core.Tracer)
         )
-        _libraries[kind] = "jax" if is_jax else next(found, None)
+        library = "jax" if is_jax else next(found, None)
+        if library in ("numpy", "cupy"):
+            _require_plain_meaning(kind, sys.modules[library].ndarray)
+        _libraries[kind] = library
     return _libraries[kind]
+
+
+def _require_plain_meaning(kind: type, plain: type) -> None:
+    """A subclass that redefines what an array does may mean more than its elements: a mask, or a unit."""
+    own = (base for base in kind.__mro__ if base not in (*plain.__mro__, np.memmap, np.matrix, np.recarray))
+    redefined = {name for base in own for name in vars(base) if hasattr(plain, name)} - _HARMLESS
+    if redefined and not kind.__module__.startswith("warpfit"):
+        how = (
+            ".filled(value) or .compressed()"
+            if hasattr(kind, "filled")
+            else "its plain values, as numpy.asarray gives them"
+        )
+        raise ArgumentTypeError(f"a {kind.__name__} may mean more than the values in its memory; pass {how}")
 
 
 def is_opencl(array: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import reprlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -37,6 +38,13 @@ def adapt(variants: ffi.Variants, expected: dict[str, Expected], kinds: Sequence
             _converting(variants, call, list(expected), needed, libraries), libraries.index("jax")
         )
     return _converting(variants, call, list(expected), needed, libraries) if needed else partial(call, None)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Anything else is most likely another parameter's value, in the wrong place."""
+    if not isinstance(value, (bool, np.bool_)):
+        raise ArgumentTypeError(f"{name} is {reprlib.repr(value)}; pass True or False")
+    return bool(value)
 
 
 def kept_dtypes(expected: dict[str, Expected], kinds: Sequence[type]) -> dict[int, t.DType]:

@@ -12,14 +12,15 @@ from typing import Any
 from warpfit.backends import ffi
 from warpfit.backends.interface import Backend, LoadedKernel
 from warpfit.errors import ArgumentTypeError
+from warpfit.forking import compiling
 from warpfit.ir.types import DType
 from warpfit.jit import targets
 from warpfit.jit.binding import adapt, kept_dtypes
 from warpfit.jit.build import Build, build
-from warpfit.jit.gradients import check_tensors
 from warpfit.jit.interception import INTERCEPTING, Intercepted
 from warpfit.jit.shortcuts import Call, make_shortcut
-from warpfit.jit.threads import check_thread_limit, compiling
+from warpfit.jit.tensors import admit_tensors
+from warpfit.jit.threads import check_thread_limit
 from warpfit.jit.translations import Runnable, remembered
 from warpfit.language.captures import Captures, fingerprint, same
 from warpfit.language.context import Context, bound
@@ -95,7 +96,7 @@ class Dispatcher(Definition):
         passed = self._run_time(args, grid)
         route = self._route(grid, block, args, passed)
         while True:
-            check_tensors(self.name, route.names, passed, route.variants)
+            admit_tensors(self.name, route.names, passed, route.variants)
             if not isinstance(result := self._attempt(route, passed), ffi.Key):
                 break
             self._add_variant(route, result)

@@ -10,6 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from warpfit.errors import ArgumentTypeError
+from warpfit.jit.binding import flag
 from warpfit.jit.compiled import Compiled, CompiledKernel
 from warpfit.jit.dispatch import GRID_AXES, Dispatcher
 from warpfit.jit.pickling import Picklable, Recipe
@@ -114,6 +115,7 @@ def kernel(
     `block` fixes the threads of a block. `fast_math` allows fused and approximate float32 arithmetic.
     `checked=False` leaves subscripts, divisors and conversions to the checker.
     """
+    fast_math, checked = flag("fast_math", fast_math), flag("checked", checked)
     if function is None:
         return lambda function: Kernel(function, block, fast_math, checked)
     return Kernel(function, block, fast_math, checked)

@@ -6,7 +6,6 @@ Its text holds only identifiers: what it compares with lives in its namespace.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from keyword import iskeyword
 from types import BuiltinMethodType, MethodType
@@ -15,6 +14,7 @@ from typing import Any
 from warpfit.backends import ffi
 from warpfit.jit import targets
 from warpfit.jit.arrays import library_of
+from warpfit.jit.tensors import quick_admission
 from warpfit.language.captures import ABSENT, Attribute, Captures, Fact, Global, same
 from warpfit.language.launches import Block
 
@@ -62,14 +62,11 @@ def make_shortcut(
         for k, (name, value) in enumerate(zip(arguments, args, strict=True))
     ]
     tests += [f"({_untouched(fact, bound)} or {bound(fact.holds)}())" for fact in captures.facts.values()]
-    tensors = [name for name, x in zip(arguments, args, strict=True) if library_of(type(x)) == "torch"]
-    tests += [f"not {name}.is_neg()" for name in tensors]
-    if tensors and (variants.writes_floats or variants.returns_floats):
-        tracked = " or ".join(f"{name}.requires_grad" for name in tensors)
-        torch = sys.modules["torch"]
-        tests.append(f"not (({tracked}) and {bound(torch.is_grad_enabled)}())")
-        tests.append(f"{bound(torch.autograd.forward_ad)}._current_level < 0")
-    passed = [name for k, name in enumerate(arguments) if k not in constants] + axes
+    passed = [name for k, name in enumerate(arguments) if k not in constants]
+    values = (x for k, x in enumerate(args) if k not in constants)
+    if tensors := {k: passed[k] for k, x in enumerate(values) if library_of(type(x)) == "torch"}:
+        tests += quick_admission(tensors, variants, bound)
+    passed += axes
     lists = {"arguments": arguments, "axes": axes, "passed": passed}
     text = _TEMPLATE.format(tests=" and ".join(tests) or True, **{k: ", ".join(x) for k, x in lists.items()})
     exec(text, namespace)

@@ -1,10 +1,9 @@
-"""The runtime's dealings with threads: who may compile, what overlaps, and the limit on CPU workers."""
+"""The runtime's dealings with threads: what overlaps, and the limit on CPU workers."""
 
 from __future__ import annotations
 
 import os
 import re
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -13,11 +12,6 @@ from warpfit.errors import ArgumentError
 
 A = TypeVar("A")
 B = TypeVar("B")
-
-compiling = threading.RLock()
-os.register_at_fork(
-    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
-)
 
 
 def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:

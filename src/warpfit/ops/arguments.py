@@ -60,7 +60,7 @@ def rows_of(name: str, x: Any, axis: Any) -> Rows:
 def _flattened(x: Any, dtype: Any) -> Any:
     library = library_of(type(x))
     if library != "pyopencl.array":
-        return x.ravel() if library == "cupy" else x.reshape(-1)
+        return x.ravel() if library == "cupy" else (np.asarray(x) if library == "numpy" else x).reshape(-1)
     if not x.flags.c_contiguous:
         x, strided = empty_like(x, x.shape, dtype), x
         copy(strided, x)

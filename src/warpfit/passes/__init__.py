@@ -11,6 +11,7 @@ from warpfit.ir.printer import show
 from warpfit.ir.verify import verify
 from warpfit.passes.aliasing import find_unaliased
 from warpfit.passes.atomics import expand_atomics
+from warpfit.passes.bools import read_bools_as_bytes
 from warpfit.passes.bounds import forget_bounds
 from warpfit.passes.checks import lower_checks
 from warpfit.passes.contraction import contract
@@ -51,6 +52,7 @@ PASSES: tuple[Pass, ...] = (
     guard_launches,
     expand_grid_loops,
     # Reduce the arithmetic to what the chip has.
+    read_bools_as_bytes,
     expand_atomics,
     widen_narrow_types,
     infer_ranges,

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from warpfit.errors import ArgumentError, ArgumentTypeError
-from warpfit.jit.arrays import dtype_of
+from warpfit.jit.arrays import dtype_of, library_of
 from warpfit.ops.arguments import integer
 from warpfit.vision.device.boxes import MOST_BOXES
 
@@ -36,10 +36,7 @@ def count_boxes(boxes: Any, scores: Any, idxs: Any) -> int:
     if scores.shape != (n,):
         raise _one_for_each("scores", scores, n)
     if idxs is not None:
-        if not dtype_of("idxs", idxs).is_integer and 0 not in idxs.shape:
-            raise ArgumentTypeError(
-                f"idxs holds {idxs.dtype}, but classes are integers; convert it, to int64 say"
-            )
+        dtype_of("idxs", idxs)
         if idxs.shape != (n,):
             raise _one_for_each("idxs", idxs, n)
     if n > MOST_BOXES:
@@ -56,6 +53,8 @@ def _one_for_each(name: str, array: Any, n: int) -> ArgumentError:
 
 
 def _float(name: str, value: Any) -> float:
+    if library_of(type(value)) and math.prod(value.shape) == 1:
+        value = value.item()
     if not isinstance(value, (float, Real)):
         raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass a number, such as 0.5")
     return float(value)

@@ -37,7 +37,7 @@ def batched_nms(
     score_threshold: float | None = None,
     max_detections: int | None = None,
 ) -> Any:
-    """`nms` within each class. `idxs` holds any integers, and boxes of different classes never interact."""
+    """`nms` within each class. `idxs` holds any numbers, and boxes of different classes never interact."""
     if idxs is None:
         raise ArgumentTypeError("idxs is None; pass a class for each box, or call wf.nms")
     return _suppress(boxes, scores, idxs, iou_threshold, score_threshold, max_detections, False)

@@ -19,7 +19,7 @@ static bool has_failed(const job *job) { return __atomic_load_n(&job->place.call
 
 static long long take(job *job, long long blocks) { return __atomic_fetch_add(&job->next, blocks, __ATOMIC_RELAXED); }
 
-static void run_plain_blocks(void *argument) {
+static void run_batches(void *argument) {
   job *job = argument;
   wf_block place = job->place;
   for (long long first; (first = take(job, job->batch)) < job->blocks && !has_failed(job);)
@@ -28,6 +28,8 @@ static void run_plain_blocks(void *argument) {
       job->kernel->run_block(&place);
     }
 }
+
+static void run_plain_blocks(void *argument) { unless_interrupted(((job *)argument)->place.call, run_batches, argument); }
 
 static void run_warp(block *b, int first, int end) {
   for (;;) {
@@ -61,6 +63,16 @@ static bool take_turn(block *b) {
   return true;
 }
 
+typedef struct { block *block; bool has_ended; } turn;
+
+static void run_turn(void *argument) { ((turn *)argument)->has_ended = take_turn(((turn *)argument)->block); }
+
+static bool ends_in_its_turn(block *b) {
+  turn next = {b, true};
+  unless_interrupted(b->place.call, run_turn, &next);
+  return next.has_ended;
+}
+
 static void run_resumable_blocks(void *argument) {
   job *job = argument;
   long long capacity = job->cooperative ? job->blocks : MOST_HOSTED, hosted = 0, idle_rounds = 0;
@@ -81,7 +93,7 @@ static void run_resumable_blocks(void *argument) {
     idle_rounds++;
     // A cooperative launch needs all its blocks, so each new one runs alone until they have all started.
     for (long long k = job->cooperative && number < job->blocks ? hosted - 1 : 0; k < hosted; k++)
-      if (take_turn(blocks[k])) {
+      if (ends_in_its_turn(blocks[k])) {
         block *spare = blocks[k];
         blocks[k--] = blocks[--hosted], blocks[hosted] = spare;
         idle_rounds = 0;

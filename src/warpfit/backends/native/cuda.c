@@ -6,7 +6,7 @@
 #include "warpfit.h"
 
 enum { CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_ASSERT = 710, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901 };
-enum { CU_MEMHOSTALLOC_DEVICEMAP = 2, MAILBOXES = 64 };
+enum { CU_MEMHOSTALLOC_DEVICEMAP = 2, CU_DEV_RESOURCE_TYPE_SM = 1, MAILBOXES = 64 };
 
 typedef void *handle;
 typedef unsigned long long bytes_t;
@@ -14,7 +14,7 @@ typedef unsigned long long bytes_t;
 typedef struct {
   wf_device table;
   handle context, pool;
-  int sm_count;
+  int ordinal, sm_count;
   long long memory_bytes;
   char (*mailboxes)[WF_MAILBOX_BYTES];  // pinned, and at the same address on the GPU
   bool lent[MAILBOXES];
@@ -23,6 +23,10 @@ typedef struct {
 static struct {
   int (*cuGetErrorName)(int, const char **);
   int (*cuCtxGetCurrent)(handle *);
+  int (*cuCtxGetDevice)(int *);
+  int (*cuCtxSynchronize)(void);
+  int (*cuCtxGetDevResource)(handle, void *, int);  // this and the next are null before CUDA 12.4
+  int (*cuStreamGetGreenCtx)(handle, handle *);
   int (*cuCtxPushCurrent_v2)(handle);
   int (*cuCtxPopCurrent_v2)(handle *);
   int (*cuLaunchKernel)(handle, int, int, int, int, int, int, unsigned, handle, void **, void **);
@@ -40,7 +44,8 @@ static struct {
   int (*cuStreamSynchronize)(handle);
 } driver;
 
-static _Thread_local bool switched_context;
+// How this thread's call stands to the context that its caller had current.
+static _Thread_local struct { bool switched, is_foreign; int sm_count; } visit;
 
 static gpu *gpu_of(const wf_call *call) { return (gpu *)call->device; }
 
@@ -58,17 +63,36 @@ static wf_status checked(wf_call *call, const char *action, int error) {
                  "which wf.target(\"sim\") would show", action, name);
 }
 
+// A green context is a part of the primary one, with its kernels and memory but only some of its SMs.
+static bool stays_in_green(handle current) {
+  handle green = 0;
+  if (!driver.cuStreamGetGreenCtx || driver.cuStreamGetGreenCtx(0, &green) || !green) return false;
+  struct { int type; char padding[92]; int sm_count; char rest[412]; } __attribute__((aligned(8))) resource = {0};
+  if (!driver.cuCtxGetDevResource(current, &resource, CU_DEV_RESOURCE_TYPE_SM)) visit.sm_count = resource.sm_count;
+  return true;
+}
+
 static wf_status enter(wf_call *call) {
   handle current = 0;
   driver.cuCtxGetCurrent(&current);
-  switched_context = current != gpu_of(call)->context;
-  if (!switched_context || !driver.cuCtxPushCurrent_v2(gpu_of(call)->context)) return WF_OK;
+  visit.switched = visit.is_foreign = false, visit.sm_count = gpu_of(call)->sm_count;
+  if (current == gpu_of(call)->context) return WF_OK;
+  int ordinal;
+  if (current && !driver.cuCtxGetDevice(&ordinal) && ordinal == gpu_of(call)->ordinal) {
+    if (stays_in_green(current)) return WF_OK;
+    // Any other context has neither our kernels nor streams in common with ours, so the two take turns.
+    WF_TRY(checked(call, "waiting for the current context", driver.cuCtxSynchronize()));
+    visit.is_foreign = true, call->stream = 0;
+  }
+  visit.switched = true;
+  if (!driver.cuCtxPushCurrent_v2(gpu_of(call)->context)) return WF_OK;
   return wf_fail(call, WF_TARGET, "cannot use the GPU's context; CUDA does not survive fork, so spawn workers instead");
 }
 
 static void leave(wf_call *call) {
   handle ours;
-  if (switched_context) driver.cuCtxPopCurrent_v2(&ours);
+  if (visit.is_foreign) driver.cuStreamSynchronize(call->stream);
+  if (visit.switched) driver.cuCtxPopCurrent_v2(&ours);
   // After a failure, a kernel may yet write to the mailbox, so it stays lent.
   if (call->mailbox && !call->status)
     __atomic_clear(&gpu_of(call)->lent[((char *)call->mailbox - *gpu_of(call)->mailboxes) / WF_MAILBOX_BYTES], __ATOMIC_RELEASE);
@@ -87,10 +111,10 @@ static wf_status launch(wf_call *call, const wf_kernel *k, wf_dim3 g, wf_dim3 b,
 }
 
 static int resident(wf_call *call, const wf_kernel *kernel, long long shared) {
-  if (!shared) return kernel->resident;
+  if (!shared) return kernel->resident / gpu_of(call)->sm_count * visit.sm_count;
   int per_sm = 0;
   driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, kernel->handle, kernel->threads, shared);
-  return per_sm * gpu_of(call)->sm_count;
+  return per_sm * visit.sm_count;
 }
 
 static wf_status allocate(wf_call *call, long long bytes, void **memory) {
@@ -133,15 +157,19 @@ static wf_status write_out(wf_call *call, void *memory, const void *from_host, l
 const wf_device *wf_open_cuda(handle context, handle pool, int sm_count, long long memory_bytes) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
 #define FIND(name) (driver.name = dlsym(library, #name))
-  if (!(library && FIND(cuGetErrorName) && FIND(cuCtxGetCurrent) && FIND(cuCtxPushCurrent_v2) &&
+  if (!(library && FIND(cuGetErrorName) && FIND(cuCtxGetCurrent) && FIND(cuCtxGetDevice) &&
+        FIND(cuCtxSynchronize) && FIND(cuCtxPushCurrent_v2) &&
         FIND(cuCtxPopCurrent_v2) && FIND(cuLaunchKernel) && FIND(cuLaunchCooperativeKernel) &&
         FIND(cuOccupancyMaxActiveBlocksPerMultiprocessor) && FIND(cuMemAllocFromPoolAsync) && FIND(cuMemFreeAsync) &&
         FIND(cuMemAlloc_v2) && FIND(cuMemFree_v2) && FIND(cuMemHostAlloc) && FIND(cuMemsetD8Async) &&
         FIND(cuMemcpyDtoHAsync_v2) && FIND(cuMemcpyHtoDAsync_v2) && FIND(cuStreamIsCapturing) && FIND(cuStreamSynchronize)))
     return 0;
+  FIND(cuStreamGetGreenCtx), FIND(cuCtxGetDevResource);
+  int ordinal = 0;
+  driver.cuCtxGetDevice(&ordinal);
   gpu *device = malloc(sizeof *device);
   *device = (gpu){{enter, leave, launch, resident, allocate, release, clear, read_back, write_out, lend_mailbox},
-                  context, pool, sm_count, memory_bytes};
+                  context, pool, ordinal, sm_count, memory_bytes};
   if (driver.cuMemHostAlloc((void **)&device->mailboxes, MAILBOXES * WF_MAILBOX_BYTES, CU_MEMHOSTALLOC_DEVICEMAP))
     device->mailboxes = 0;
   return &device->table;

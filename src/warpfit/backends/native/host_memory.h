@@ -4,9 +4,6 @@
 
 #include "warpfit.h"
 
-static wf_status enter(wf_call *call) { return WF_OK; }
-static void leave(wf_call *call) {}
-
 static wf_status allocate(wf_call *call, long long bytes, void **memory) {
   if (!posix_memalign(memory, WF_SCRATCH_ALIGNMENT, bytes)) return WF_OK;
   return wf_fail(call, WF_MEMORY, "out of memory: this call needs %lld bytes; free some, or split the work", bytes);

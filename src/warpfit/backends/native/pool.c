@@ -5,18 +5,22 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum { MOST_THREADS = 4096 };
+
 static struct pool {
   pthread_mutex_t in_use, lock;
   pthread_cond_t posted, finished;
   int size, started;  // `size` counts the caller
   void (*work)(void *);
   void *job;
-  int openings, working;
+  int openings, working, forks;
+  pthread_t workers[MOST_THREADS];
 } pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static void forget_workers(void) {
   pool = (struct pool){
-      PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
+      PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER,
+      .forks = pool.forks + 1};
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) { pthread_atfork(0, 0, forget_workers); }
@@ -32,6 +36,7 @@ static int pool_size(void) {
   const char *text = getenv("WARPFIT_NUM_THREADS");  // jit/threads.py has refused a bad one
   long limit = text ? strtol(text, 0, 10) : 0;
   if (limit > 0 && limit < size) size = limit;
+  if (size > MOST_THREADS) size = MOST_THREADS;
   __atomic_store_n(&pool.size, size, __ATOMIC_RELAXED);
   return size;
 }
@@ -49,11 +54,11 @@ static void *serve(void *unused) {
 }
 
 static void start_workers(int count) {
-  sigset_t all, callers;  // signals are for Python's threads
-  sigfillset(&all);
+  sigset_t all, callers;  // signals are for Python's threads, but for the one in interrupts.c
+  sigfillset(&all), sigdelset(&all, SIGURG);
   pthread_sigmask(SIG_SETMASK, &all, &callers);
-  for (pthread_t worker; pool.started < count && !pthread_create(&worker, 0, serve, 0); pool.started++)
-    pthread_detach(worker);
+  for (; pool.started < count && !pthread_create(&pool.workers[pool.started], 0, serve, 0); pool.started++)
+    pthread_detach(pool.workers[pool.started]);
   pthread_sigmask(SIG_SETMASK, &callers, 0);
 }
 

@@ -55,13 +55,26 @@ class Box(NamedTuple):
 NOWHERE = Box(0, 0, 0, 0, 0)
 
 
+def label_type(dtype: Any) -> Any:
+    return dtype.unsigned if dtype.is_float or dtype == wf.bool_ else dtype
+
+
+def as_label(value: Any) -> Any:
+    """An integer that equal classes share. Adding 0 makes one class of the two zeros."""
+    return (
+        wf.bitcast(value + 0, label_type(value.dtype))
+        if value.dtype.is_float
+        else label_type(value.dtype)(value)
+    )
+
+
 class Boxes(NamedTuple):
     corners: Any  # (N, 4)
     labels: Any  # (N,), or None
 
     def get(self, i: Any) -> Box:
         x1, y1, x2, y2 = arithmetic_type(self.corners)(wf.load(self.corners, (i, 0), lanes=4))
-        return Box(x1, y1, x2, y2, 0 if self.labels is None else self.labels[i])
+        return Box(x1, y1, x2, y2, 0 if self.labels is None else as_label(self.labels[i]))
 
     def put(self, i: Any, box: Box) -> None:
         wf.store(self.corners, (i, 0), wf.vector(box.x1, box.y1, box.x2, box.y2))
@@ -71,7 +84,7 @@ class Boxes(NamedTuple):
     def like(self, allocate: Any, count: Any) -> "Boxes":
         """Room for `count` such boxes, from `wf.shared` or `wf.scratch`."""
         corners = allocate(arithmetic_type(self.corners), (count, 4))
-        labels = None if self.labels is None else allocate(self.labels.dtype, count)
+        labels = None if self.labels is None else allocate(label_type(self.labels.dtype), count)
         return Boxes(corners, labels)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import warpfit as wf
 from warpfit.ops.device.serial_sort import sort_serially
 from warpfit.ops.keys import order_key
-from warpfit.vision.device.boxes import NOWHERE, Box, Candidates, arithmetic_type
+from warpfit.vision.device.boxes import NOWHERE, Box, Candidates, arithmetic_type, label_type
 
 LANES = 8
 
@@ -43,7 +43,7 @@ class Columns(NamedTuple):
 
 
 def columns_for(given: Candidates, count: Any) -> Columns:
-    labels = None if given.boxes.labels is None else wf.scratch(given.boxes.labels.dtype, count)
+    labels = None if given.boxes.labels is None else wf.scratch(label_type(given.boxes.labels.dtype), count)
     return Columns(wf.scratch(arithmetic_type(given.boxes.corners), (4, count)), labels)
 
 

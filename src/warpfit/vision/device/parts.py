@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.ops.bitonic import covering
-from warpfit.vision.device.boxes import Box, Candidates
+from warpfit.vision.device.boxes import Box, Candidates, as_label
 from warpfit.vision.device.cells import (
     LAST_LEVEL,
     Reach,
@@ -50,7 +50,9 @@ def deal(given: Any, dealt: Any) -> None:
     starts, labels = dealt.starts, given.boxes.labels
 
     def part_of(i: Any) -> Any:
-        return 0 if labels is None else int(wf.uint64(scrambled(labels[i])) * (len(starts) - 2) >> 32)
+        return (
+            0 if labels is None else int(wf.uint64(scrambled(as_label(labels[i]))) * (len(starts) - 2) >> 32)
+        )
 
     for i in range(len(given.scores)):
         dealt.is_kept[i] = given.passes(i) and given.is_inert(given.boxes.get(i))

@@ -1,0 +1,108 @@
+"""What PyTorch knows of a tensor or a call, and a kernel would not."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from warpfit.backends import ffi
+from warpfit.errors import ArgumentError, ArgumentTypeError
+from warpfit.jit.arrays import dtype_of, library_of
+
+
+def admit_tensors(function: str, names: Sequence[str], args: Sequence[Any], variants: ffi.Variants) -> None:
+    """Refuses what would go wrong, and tells autograd of the writes to come."""
+    tensors = {name: x for name, x in zip(names, args, strict=True) if library_of(type(x)) == "torch"}
+    if not tensors:
+        return
+    torch = sys.modules["torch"]
+    if recorder := _recorder(torch):
+        raise ArgumentError(
+            f"{recorder} cannot record {function}, and would leave it out; call it outside, "
+            "or wrap it in a torch.library.custom_op"
+        )
+    for name, tensor in tensors.items():
+        _require_memory(function, name, tensor, torch)
+    tracked = [name for name, x in tensors.items() if is_tracked(x, torch)]
+    written = [args[k] for k in variants.written if library_of(type(args[k]))]
+    if tracked and (variants.returns_floats or any(dtype_of("an argument", x).is_float for x in written)):
+        raise lost_gradient(tracked[0], function)
+    _mark_written(torch)(*(x for x in written if isinstance(x, torch.Tensor)))
+
+
+def quick_admission(
+    tensors: Mapping[int, str], variants: ffi.Variants, bound: Callable[[Any], str]
+) -> list[str]:
+    """Tests, as text, that suffice in its place. `tensors` has their names by position."""
+    torch = sys.modules["torch"]
+    modes = bound(torch.utils._python_dispatch)
+    tests = [f"not ({bound(torch._C._is_tracing)}() or {bound(torch._C._len_torch_dispatch_stack)}())"]
+    tests += [f"not {modes}._is_in_torch_dispatch_mode"] * hasattr(
+        torch.utils._python_dispatch, "_is_in_torch_dispatch_mode"
+    )
+    tests += [f"not {x}.is_neg()" for x in tensors.values()]
+    # Native code sees the null address of any other tensor that has no memory.
+    tests += [f"(not {x}.storage_offset() or {x}.untyped_storage().nbytes())" for x in tensors.values()]
+    if variants.writes_floats or variants.returns_floats:
+        tracked = " or ".join(f"{x}.requires_grad" for x in tensors.values())
+        tests.append(f"not (({tracked}) and {bound(torch.is_grad_enabled)}())")
+        tests.append(f"{bound(torch.autograd.forward_ad)}._current_level < 0")
+    if written := [x for k, x in tensors.items() if k in variants.written]:
+        tests.append(f"not {bound(_mark_written(torch))}({', '.join(written)})")
+    return tests
+
+
+def _mark_written(torch: Any) -> Callable[..., None]:
+    increment = torch._C._increment_version
+    if torch.__version__ >= (2, 5):
+        return lambda *tensors: increment(tensors)
+
+    def one_by_one(*tensors: Any) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                increment(tensor)
+
+    return one_by_one
+
+
+def _recorder(torch: Any) -> str:
+    if torch._C._is_tracing():
+        return "torch.jit.trace"
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return "make_fx or torch.export" if getattr(proxies, "get_proxy_mode", bool)() else ""
+
+
+def _require_memory(function: str, name: str, tensor: Any, torch: Any) -> None:
+    functorch, kind = torch._C._functorch, type(tensor)
+    if functorch.is_batchedtensor(tensor):
+        raise ArgumentTypeError(f"{function} cannot run under torch.vmap; pass it the whole batch, or loop")
+    if functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
+        raise ArgumentTypeError(
+            f"{name} belongs to a transform of torch.func, such as functionalize, grad or vmap, and has no "
+            f"memory of its own; call {function} outside the transform"
+        )
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise ArgumentTypeError(
+            f"{name} is a {kind.__name__}, whose memory may not hold its values; pass a plain tensor"
+        )
+    if tensor.is_neg():
+        raise ArgumentError(f"{name} is negated lazily, which memory does not show; pass .resolve_neg()")
+    if tensor.layout is torch.strided and not tensor.is_nested and tensor.numel():
+        last = sum((extent - 1) * step for extent, step in zip(tensor.shape, tensor.stride(), strict=True))
+        if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + last + 1) * tensor.element_size():
+            raise ArgumentError(
+                f"the memory of {name} has been freed; pass a tensor that still has its storage"
+            )
+
+
+def is_tracked(tensor: Any, torch: Any) -> bool:
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return has_tangent or bool(tensor.requires_grad and torch.is_grad_enabled())
+
+
+def lost_gradient(argument: str, function: str) -> ArgumentError:
+    return ArgumentError(
+        f"{argument} requires a gradient, which {function} would lose: warpfit has no backward pass. "
+        "Pass .detach(), call it under torch.no_grad(), or gather by the indices that an operator gives"
+    )
