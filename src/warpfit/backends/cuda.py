@@ -35,7 +35,7 @@ class CudaBackend:
         return CudaPrinter(chip)
 
     def compile(self, source: str, kernels: Sequence[Entry]) -> Binary:
-        cubin = nvrtc.cached_cubin(source, self.hardware.name, _OPTIONS)
+        cubin = nvrtc.cached_cubin(source, nvrtc.nearest_compatible(self.hardware.name), _OPTIONS)
         return Binary(cubin.image, reported_resources(kernels, read_ptxas_log(cubin.log)))
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:

@@ -10,6 +10,7 @@ from typing import Any
 from warpfit.backends.cache import cached
 from warpfit.backends.interface import compiler_failure
 from warpfit.errors import TargetError
+from warpfit.plan.chips import loads_on, nearest_architecture
 
 _EMITTED = "<warpfit>"  # the name of source that is not a user's file
 _INSTALL = "pip install 'warpfit[cu12]' (or cu13, to match a CUDA 13 PyTorch)"
@@ -46,6 +47,12 @@ def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str
         return Cubin(_fetch(program, "CUBIN"), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def nearest_compatible(arch: str) -> str:
+    """A cubin runs on the later chips of its family, which an older NVRTC may not know."""
+    able = [name for name in supported_architectures() if loads_on(name, arch)]
+    return nearest_architecture(arch, able) if able else arch
 
 
 def cached_cubin(source: str, arch: str, options: Sequence[str]) -> Cubin:

@@ -17,6 +17,12 @@ SUB_GROUPS = {
         barrier="sub_group_barrier({fences})",
         device_fence="atomic_work_item_fence({fences}, memory_order_seq_cst, memory_scope_device)",
     ),
+    "amdgcn": SubGroups(
+        shuffle="return __builtin_amdgcn_ds_bpermute(source << 2, word);",
+        ballot={bits: f"return __builtin_amdgcn_ballot_w{bits}(vote);" for bits in (32, 64)},
+        barrier='(__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "wavefront"), __builtin_amdgcn_wave_barrier())',
+        device_fence='__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent")',
+    ),
     "ptx": SubGroups(
         shuffle="""
 uint theirs;

@@ -23,7 +23,8 @@ def guard_launches(module: n.Module, chip: Chip) -> n.Module:
             "use a smaller tile or global memory",
         )  # fmt: skip
         grid = [b.hold(f"grid_{axis}", extent) for axis, extent in zip("xyz", launch.grid, strict=True)]
-        for axis, extent, most in zip("xyz", grid, chip.max_grid, strict=True):
+        limits = (chip.most_blocks(*x) for x in enumerate(kernel.block or (1, 1, 1)))
+        for axis, extent, most in zip("xyz", grid, limits, strict=True):
             b.require(
                 a.compare(Op.GE, extent, 0), "argument",
                 f"{name} got a grid of ", extent, f" blocks along {axis}: a grid cannot be negative",

@@ -76,6 +76,12 @@ class Chip:
 
     is_cpu: bool = False
 
+    def most_blocks(self, axis: int, threads: int) -> int:
+        """Along one axis, for blocks with this many threads along it. HIP counts threads in 32 bits."""
+        return (
+            min(self.max_grid[axis], (2**32 - 1) // threads) if self.vendor == "amd" else self.max_grid[axis]
+        )
+
     def __str__(self) -> str:
         return f"{self.product} ({self.name})" if self.product else self.name
 
@@ -141,6 +147,15 @@ def compute_capability(architecture: str) -> tuple[int, int]:
 def is_spelling_of(architecture: str, name: str) -> bool:
     """A compiler's "sm_90a" is the chip "sm_90"."""
     return architecture in (name, f"{name}a", f"{name}f")
+
+
+def loads_on(code: str, architecture: str) -> bool:
+    """Whether a chip can run machine code such as "sm_80", or PTX such as "compute_80"."""
+    made_for, chip = compute_capability(code), compute_capability(architecture)
+    if code.endswith("a"):
+        return chip == made_for
+    is_portable = code.startswith("compute") and not code.endswith("f")
+    return chip >= made_for and (is_portable or chip[0] == made_for[0])
 
 
 def nearest_architecture(architecture: str, among: Collection[str]) -> str:

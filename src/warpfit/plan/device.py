@@ -1,5 +1,6 @@
 """The GPUs in this machine, as the driver describes them."""
 
+import ctypes
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -70,16 +71,32 @@ def driver_api() -> Any:
         raise TargetError(
             f"the CUDA bindings are not installed: pip install 'warpfit[cu12]' (or cu13), {otherwise}"
         ) from error
-    try:
-        (status,) = driver.cuInit(0)
-    except (RuntimeError, OSError) as error:
-        raise TargetError(f"no NVIDIA driver was found: install one, {otherwise}") from error
+    has, needs = _driver_version(), driver.CUDA_VERSION // 1000
+    if has is None:
+        raise TargetError(f"no NVIDIA driver was found: install one, {otherwise}")
+    if has[0] < needs:
+        older = f", or pip install 'warpfit[cu{has[0]}]'" * (has[0] >= 12)
+        raise TargetError(
+            f"the NVIDIA driver is too old: it has CUDA {has[0]}.{has[1]}, and the bindings need {needs}. "
+            f"Update it{older}, or write source for it with `warpfit export`, {otherwise}"
+        )
+    (status,) = driver.cuInit(0)
     if status:
         raise TargetError(
             f"the NVIDIA driver found no usable GPU ({status.name}): "
             f"check nvidia-smi and CUDA_VISIBLE_DEVICES, {otherwise}"
         )
     return driver
+
+
+def _driver_version() -> tuple[int, int] | None:
+    """Asked directly, since the bindings cannot load a driver that is too old for them."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except (OSError, AttributeError):
+        return None
+    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
 
 
 def call_driver(function: str, *arguments: object) -> Any:

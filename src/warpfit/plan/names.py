@@ -14,6 +14,29 @@ CUDA_DEVICE = re.compile(r"cuda(?::(\d{1,4}))?")
 OPENCL_DEVICE = re.compile(r"opencl(?::\s*(.+))?")
 _ARCHITECTURE = re.compile(r"(?:(?:sm|compute)[_ -]?)?(\d{1,2})\.?(\d)[af]?(?:\+ptx)?")
 _BRANDS_AND_PUNCTUATION = re.compile(r"nvidia|geforce|tesla|jetson|amd|radeon|instinct|[\W_]")
+# What a driver's name adds that changes neither the architecture nor the SMs.
+_PACKAGING = re.compile(
+    r"\b(?:sxm\d*|\d+ ?gb?|hbm\w*|nvl|oam|vf|dgxs|generation|blackwell|(?:server|workstation) edition)\b"
+)
+# Names that tell only the architecture: a laptop's variant, a slice of a GPU, or a family of Jetsons.
+_SERIES = {
+    "tegra x1": "sm_53",
+    "gtx 9[5-8]0": "sm_52",
+    "gtx 10[5-8]0|titan xp": "sm_61",
+    "tegra x2": "sm_62",
+    "v100s": "sm_70",
+    "xavier": "sm_72",
+    r"gtx 16[3-6]0|rtx 20[6-8]0|quadro rtx \d000|titan rtx|t4g": "sm_75",
+    "a800|(?:a100|a30).* mig": "sm_80",
+    r"rtx 30[5-9]0|rtx a\d{3,4}|a2|a16": "sm_86",
+    "orin": "sm_87",
+    r"rtx 40[5-9]0|rtx \d{3,4} ada|l20": "sm_89",
+    "h800|h20|h[12]00.* mig": "sm_90",
+    "gb200": "sm_100",
+    "g?b300": "sm_103",
+    "thor": "sm_110",
+    r"rtx 50[5-9]0|rtx pro \d{3,4}": "sm_120",
+}
 
 
 def chip(name_or_chip: str | Chip, *, sm_count: int | None = None) -> Chip:
@@ -49,8 +72,13 @@ def _look_up(name: str) -> Chip:
         return live_chip(int(live[1] or 0))
     if device := OPENCL_DEVICE.fullmatch(text):
         return opencl.describe(opencl.find_device(device[1] or ""))[0]
-    if found := _chips_by_key().get(_key(text)):
-        return found
+    bare = _PACKAGING.sub(" ", text)
+    for spelling in (text, bare, bare.replace("pcie", " ")):
+        if found := _chips_by_key().get(_key(spelling)):
+            return found
+    for pattern, architecture in _SERIES.items():
+        if re.search(rf"\b(?:{pattern})\b", text):
+            return replace(architectures()[architecture], product=name.strip())
     hint = did_you_mean(_key(text), _chips_by_key(), _usual_name)
     raise ArgumentError(f"unknown chip {name!r}. {hint and hint + ' '}`warpfit chips` lists the known ones.")
 

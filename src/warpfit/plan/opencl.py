@@ -110,9 +110,10 @@ def _sub_groups(device: Any) -> tuple[str, int]:
     if "cl_nv_device_attribute_query" in extensions:
         return "ptx", device.warp_size_nv
     # PoCL's sub-groups on a CPU meet at work-group barriers, and so go wrong once two of them diverge.
-    if extensions >= _SUB_GROUP_EXTENSIONS and not _is_pocl_cpu(device):
-        if "cl_intel_required_subgroup_size" in extensions:
-            return "khronos", 16  # which all of Intel's devices offer
-        if "cl_amd_device_attribute_query" in extensions:
-            return "khronos", device.wavefront_width_amd
+    is_intel = "cl_intel_required_subgroup_size" in extensions
+    if is_intel and extensions >= _SUB_GROUP_EXTENSIONS and not _is_pocl_cpu(device):
+        return "khronos", 16  # which all of Intel's devices offer
+    # AMD's runtime lists neither extension, but it compiles with Clang, which has the chips' built-ins.
+    if "cl_amd_device_attribute_query" in extensions and device.name.startswith("gfx"):
+        return "amdgcn", device.wavefront_width_amd
     return "", 1

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from warpfit.errors import ArgumentError
+from warpfit.plan.chips import nearest_known_chip
 from warpfit.plan.resources import KernelReport, Resources
 
 MAX_OPEN_REPORTS = 1024
@@ -31,6 +32,8 @@ _USED = re.compile(r"Used \d{1,9} registers")
 _QUANTITY = re.compile(r"\b(\d{1,9}) (?:bytes )?(registers|barriers|smem|stack|cumulative|spill stores)")
 _LINKED_ENTRY = re.compile(r"Function properties for '([^']+)':(?: \(target: (sm_\w+)\))?")
 _LINKED_USED = re.compile(r"used \d{1,9} registers")
+
+_ERROR = re.compile(r"\b(?:ptxas|nvlink)(?:\.exe)? (?:[^;]{1,4096}; )?(?:error|fatal) ?:.*")
 
 _INTERLEAVED = (
     "the log interleaves its report with others, so these are the largest numbers that could be its own "
@@ -47,6 +50,12 @@ def read_ptxas_log(text: str) -> list[KernelReport]:
     kernels = sorted((kernel for job in jobs.values() for kernel in job.finish()), key=lambda k: k.line)
     linked = {kernel: used for job in jobs.values() for kernel, used in job.linked.items()}
     return [kernel.report(linked) for kernel in kernels]
+
+
+def read_ptxas_errors(text: str) -> list[str]:
+    """Each different error line of ptxas or nvlink."""
+    lines = (" ".join(x.split()) for x in COLOUR.sub("", text).splitlines() if "error" in x or "fatal" in x)
+    return list(dict.fromkeys(error[0] for line in lines if (error := _ERROR.search(line))))
 
 
 def _messages(text: str) -> Iterator[tuple[int, str, str]]:
@@ -77,11 +86,12 @@ class _Function:
 
     def report(self, linked: dict[tuple[str, str], str]) -> KernelReport:
         # Separate compilation: the linker adds what the kernel's callees need.
+        found, own_shared = self.quantities, self.quantities.pop("smem", 0)
         self.hold_at_least(linked.get((self.name, self.architecture)) or linked.get((self.name, ""), ""))
-        found = self.quantities
+        reserved = nearest_known_chip(self.architecture).reserved_shared_in_cubin  # which the linker counts
         resources = Resources(
             registers=found["registers"],
-            shared_bytes=found.get("smem", 0),
+            shared_bytes=max(own_shared, found.get("smem", 0) - reserved),
             spill_bytes=found.get("spill stores", 0),
             stack_bytes=max(found.get("stack", 0), found.get("cumulative", 0)),
             barriers=found.get("barriers", 1),
@@ -92,6 +102,7 @@ class _Function:
             resources,
             knows_spills="spill stores" in found,
             knows_bounds=False,
+            knows_stack="stack" in found or "cumulative" in found,
             doubt=_INTERLEAVED if self.interleaved else None,
         )
 

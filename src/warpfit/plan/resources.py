@@ -44,6 +44,10 @@ class KernelReport:
     """A log does not record them."""
     doubt: str | None = None
     """Why the numbers may not be the final ones."""
+    knows_stack: bool = True
+    """Recursion, for one, has no bound."""
+    shipped_as: str | None = None
+    """In a library: "sm_80" for machine code, or "compute_80" for PTX."""
 
 
 def resources_of(kernel: object) -> Resources:

@@ -46,16 +46,16 @@ def _fitted(file: str, built: Compiled, chip: Chip) -> Iterator[Verdict]:
         yield replace(verdict, kernel=kernel.name, notes=[caveat] * kernel.shared_bytes_vary)
 
 
-def unbuilt(file: str, call: str, chip: Chip, name: str, problem: str, fix: str) -> Verdict:
+def unbuilt(file: str, call: str | None, chip: Chip | None, name: str, problem: str, fix: str) -> Verdict:
     return Verdict(
         file=file,
-        chip=chip.name,
-        product=chip.product,
+        chip=chip.name if chip else "any chip",
+        product=chip.product if chip else None,
         kernel=name,
         symbol=name,
         call=call,
         status="fail",
-        compiled_for=chip.name,
+        compiled_for=chip.name if chip else "any chip",
         estimate=False,
         registers=None,
         spill_bytes=None,

@@ -48,27 +48,31 @@ def _kernels(elf: ELFFile) -> Iterator[KernelReport]:
     sections = {section.name: section for section in elf.iter_sections()}
     by_symbol: dict[int, dict[int, int]] = defaultdict(dict)
     for attribute, words in _attributes(sections.get(".nv.info")):
-        if attribute in (_REGCOUNT, _FRAME_SIZE, _MIN_STACK_SIZE) and words[1] != _UNKNOWN_STACK:
+        if attribute in (_REGCOUNT, _FRAME_SIZE, _MIN_STACK_SIZE):
             by_symbol[words[0]][attribute] = words[1]
 
     for index, name in _entry_points(sections[".symtab"]):
         code, shared = sections[f".text.{name}"], sections.get(f".nv.shared.{name}")
         counts, own = by_symbol[index], dict(_attributes(sections.get(f".nv.info.{name}")))
+        stacks = [counts[x] for x in (_FRAME_SIZE, _MIN_STACK_SIZE) if x in counts]
         bounds = own.get(_REQNTID) or own.get(_MAX_THREADS)
         # Older compilers keep the registers and the barriers in the header of the code section.
         resources = Resources(
             registers=counts.get(_REGCOUNT, code["sh_info"] >> 24),
             shared_bytes=max(shared["sh_size"] - reserved, 0) if shared else 0,
-            stack_bytes=max(counts.get(_FRAME_SIZE, 0), counts.get(_MIN_STACK_SIZE, 0)),
+            stack_bytes=max((x for x in stacks if x != _UNKNOWN_STACK), default=0),
             barriers=own[_NUM_BARRIERS][0] if _NUM_BARRIERS in own else code["sh_flags"] >> 20 & 0x1F,
             max_threads=math.prod(bounds) if bounds else None,
         )
+        if not resources.registers:
+            raise ELFError(f"it does not record the registers of {name}")
         yield KernelReport(
             name,
             architecture,
             resources,
-            knows_spills=resources.stack_bytes == 0,  # spills would be on the stack
+            knows_spills=not any(stacks),  # spills would be on the stack
             doubt=None if is_linked else _UNLINKED,
+            knows_stack=_UNKNOWN_STACK not in stacks,
         )
 
 

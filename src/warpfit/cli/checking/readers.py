@@ -1,24 +1,34 @@
 """The kinds of file that hold kernels. To read one more, add it to KINDS."""
 
-import tempfile
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
 
 from warpfit.cli.checking import tools
 from warpfit.cli.checking.cubin import read_cubin
-from warpfit.cli.checking.request import Request
-from warpfit.cli.checking.sources import read_cuda, read_ptx
+from warpfit.cli.checking.request import Request, Target
+from warpfit.cli.checking.sources import ptx_contents, read_cuda, read_ptx
 from warpfit.errors import ArgumentError, TargetError
+from warpfit.files import temporary_folder
 from warpfit.plan import KernelReport, read_ptxas_log
+from warpfit.plan.chips import loads_on
+from warpfit.plan.ptxas import read_ptxas_errors
 from warpfit.plan.remarks import read_amd_remarks
 
 MAX_LOG_BYTES = 256 * 2**20
 
 # ELF, a static library, a fat binary. Libraries are named "libfoo.so.1" and programs anything at all.
 _BINARY_MAGIC = (b"\x7fELF", b"!<arch>\n", b"\x50\xed\x55\xba")
+_ARCHITECTURE_IN_NAME = re.compile(r"sm_\d{2,3}[af]?(?=\.)")  # only cuobjdump's file name has the letter
+_CLANG_ERROR = re.compile(r"^.*\berror: .*", re.MULTILINE)
+
+
+class FailedBuild(Exception):
+    """A log has errors. Carries those lines, and the kernels that it reports as well."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +48,23 @@ def _read_log(file: Path, request: Request) -> list[KernelReport]:
             f"a log may have {MAX_LOG_BYTES >> 20} MiB: cut it with grep -E 'ptxas|stack frame'"
         )
     log = data.decode("utf-8", errors="replace")
-    if amd := [target.architecture for target in request.targets if target.chip.vendor == "amd"]:
-        if len(request.targets) > 1:
-            raise ArgumentError("AMD's logs do not name their chip: check each for its own --chip alone")
-        return read_amd_remarks(log, amd[0])
-    return read_ptxas_log(log)
+    amd = [target.architecture for target in request.targets if target.chip.vendor == "amd"]
+    if amd and len(request.targets) > 1:
+        raise ArgumentError("AMD's logs do not name their chip: check each for its own --chip alone")
+    errors = list(dict.fromkeys(_CLANG_ERROR.findall(log))) if amd else read_ptxas_errors(log)
+    kernels = []
+    with suppress(*[ArgumentError] * bool(errors)):  # an error may well cut a report short
+        kernels = read_amd_remarks(log, amd[0]) if amd else read_ptxas_log(log)
+    if errors:
+        raise FailedBuild(errors, kernels)
+    return kernels
 
 
 def _read_binary(file: Path, request: Request) -> list[KernelReport]:
-    """The cubins inside a library, an object or a program; its PTX if it has none."""
+    """The cubins and the PTX inside a library, an object or a program."""
     if not (cuobjdump := tools.find("cuobjdump")):
         raise TargetError(f"found no cuobjdump: {tools.HOW_TO_INSTALL}")
-    with tempfile.TemporaryDirectory() as name:
+    with temporary_folder() as name:
         folder = Path(name)
 
         def extract(option: str, pattern: str) -> list[Path]:
@@ -61,9 +76,28 @@ def _read_binary(file: Path, request: Request) -> list[KernelReport]:
             return sorted(folder.glob(pattern))
 
         kernels = [
-            kernel for cubin in extract("-xelf", "*.cubin") for kernel in read_cubin(cubin.read_bytes())
+            replace(
+                kernel, shipped_as=_ARCHITECTURE_IN_NAME.findall(f"{kernel.architecture}.{cubin.name}")[-1]
+            )
+            for cubin in extract("-xelf", "*.cubin")
+            for kernel in read_cubin(cubin.read_bytes())
         ]
-        return kernels or [kernel for ptx in extract("-xptx", "*.ptx") for kernel in read_ptx(ptx, request)]
+        return kernels + [x for ptx in extract("-xptx", "*.ptx") for x in _left_to_ptx(ptx, kernels, request)]
+
+
+def _left_to_ptx(file: Path, cubins: list[KernelReport], request: Request) -> list[KernelReport]:
+    """Its kernels, if the driver would compile any of them or they are in no cubin."""
+    declared, names = ptx_contents(file)
+    code = declared.replace("sm", "compute")
+
+    def is_needed(target: Target) -> bool:
+        served = {x.name for x in cubins if loads_on(str(x.shipped_as), target.architecture)}
+        return loads_on(code, target.architecture) and not names <= served
+
+    needing = list(filter(is_needed, request.targets))
+    if not needing and names <= {kernel.name for kernel in cubins}:
+        return []
+    return [replace(x, shipped_as=code) for x in read_ptx(file, replace(request, targets=needing))]
 
 
 _ONLY_DEVICE_FUNCTIONS = "check the file with the __global__ functions, and instantiate any templates"

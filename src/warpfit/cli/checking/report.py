@@ -33,7 +33,7 @@ def _print_chip(verdicts: Sequence[Verdict], chip: str) -> None:
     print_table(_HEADINGS, map(_row, verdicts), text_columns=["status", "kernel"])
     if others := sorted({v.compiled_for for v in verdicts if not is_spelling_of(v.compiled_for, chip)}):
         click.echo(f"~ is an estimate: compiled for {' or '.join(others)}, not for {chip}")
-    if any(verdict.spill_bytes is None and not verdict.call for verdict in verdicts):
+    if any(verdict.spill_bytes is None and verdict.registers is not None for verdict in verdicts):
         click.echo("? this file does not record spills")
     if not all(verdict.knows_launch_bounds for verdict in verdicts):
         click.echo("A log does not record launch bounds, so a kernel's largest block may be smaller.")

@@ -1,7 +1,6 @@
 """Kernels that must be compiled first: CUDA C++ and PTX."""
 
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +11,12 @@ from warpfit.cli.checking import tools
 from warpfit.cli.checking.cubin import read_cubin
 from warpfit.cli.checking.request import Request
 from warpfit.errors import ArgumentError, TargetError
+from warpfit.files import temporary_folder
 from warpfit.plan import KernelReport
 from warpfit.plan.chips import compute_capability, nearest_architecture
 
 _PTX_TARGET = re.compile(r"^[ \t]*\.target\s+(sm_\d{2,3}[af]?)", re.MULTILINE)
+_PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)")
 # nvcc hands its arguments to a shell in double quotes, inside which these still mean something.
 _SHELL_SYNTAX = re.compile(r'[$`]|\\([",]|$)')
 
@@ -28,16 +29,21 @@ def read_cuda(file: Path, request: Request) -> list[KernelReport]:
 
 def read_ptx(file: Path, request: Request) -> list[KernelReport]:
     """Assemble for each chip that can run this PTX; the others get the nearest that can."""
-    declared = _PTX_TARGET.search(file.read_text(encoding="utf-8", errors="replace"))
-    if not declared:
-        raise ArgumentError("not PTX, for it has no .target line: make it with `nvcc -ptx`")
-    ptxas = tools.by_architecture("ptxas")
-    able = [name for name in ptxas if _runs_on(declared[1], name)]
+    declared, ptxas = ptx_contents(file)[0], tools.by_architecture("ptxas")
+    able = [name for name in ptxas if _runs_on(declared, name)]
     if not able:
-        raise TargetError(f"found no ptxas for {declared[1]}: {tools.HOW_TO_INSTALL}")
-    wanted = [target.architecture for target in request.targets] or [declared[1]]
+        raise TargetError(f"found no ptxas for {declared}: {tools.HOW_TO_INSTALL}")
+    wanted = [target.architecture for target in request.targets] or [declared]
     chosen = dict.fromkeys(nearest_architecture(name, able) for name in wanted)
     return [kernel for name in chosen for kernel in _build(ptxas[name], name, ["-v", str(file.absolute())])]
+
+
+def ptx_contents(file: Path) -> tuple[str, set[str]]:
+    """The architecture that it declares, and its kernels."""
+    text = file.read_text(encoding="utf-8", errors="replace")
+    if not (declared := _PTX_TARGET.search(text)):
+        raise ArgumentError("not PTX, for it has no .target line: make it with `nvcc -ptx`")
+    return declared[1], set(_PTX_ENTRY.findall(text))
 
 
 def _runs_on(ptx_target: str, architecture: str) -> bool:
@@ -96,7 +102,7 @@ def _nvrtc(file: Path, architecture: str, request: Request) -> list[KernelReport
 
 
 def _build(tool: str, architecture: str, arguments: Sequence[str]) -> list[KernelReport]:
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         output = Path(folder, "kernels.cubin")
         done = tools.run(tool, f"-arch={architecture}", "-o", output, *arguments)
         if done.returncode or not output.exists():

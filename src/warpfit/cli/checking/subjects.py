@@ -1,5 +1,6 @@
 """What each FILE on the command line stands for: CUDA code, a Python file, or warpfit's own operators."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,14 +64,22 @@ class _CudaFile:
         self._file, self._options, self._request = file, options, options.request
         if not self._request.targets and readers.needs_a_chip(file):
             self._request = replace(self._request, targets=[default_target(file)])
-        self._kernels = readers.read(file, self._request)
+        try:
+            self._errors, self._kernels = [], readers.read(file, self._request)
+        except readers.FailedBuild as failed:
+            self._errors, self._kernels = failed.args
         self.names = [kernel.name for kernel in self._kernels]
+        self.names += [name for line in self._errors for name in re.findall(r"function '([^']+)'", line)]
 
     def judge(self) -> Iterator[Verdict]:
-        for target in self._request.targets or targets_compiled_for(self._file, self._kernels):
+        targets = self._request.targets or targets_compiled_for(self._file, self._kernels)
+        for target in targets:
             yield from verdicts.judge(
                 self._file, self._kernels, target, self._options.launches, self._options.strict
             )
+        for line in self._errors:
+            problem, chip = f"has an error: {line}", targets[-1].chip if targets else None
+            yield unbuilt(str(self._file), None, chip, "the build", problem, "mend that, and build again")
 
 
 class _Operators:

@@ -12,8 +12,8 @@ from warpfit.cli.checking.launches import Launches
 from warpfit.cli.checking.request import Target
 from warpfit.cli.checking.symbols import demangle
 from warpfit.plan import Chip, Dim3, KernelReport, Resources
-from warpfit.plan.chips import is_spelling_of, nearest_architecture
-from warpfit.plan.fit import find_misfit, registers_for_threads
+from warpfit.plan.chips import is_spelling_of, loads_on, nearest_architecture
+from warpfit.plan.fit import Misfit, find_misfit, registers_for_threads
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,35 @@ def judge(
 ) -> Iterator[Verdict]:
     for kernel in _closest_builds(kernels, target.architecture):
         block, dynamic = launches.block(kernel.name), launches.shared_bytes(kernel.name)
-        yield judge_launch(str(file), kernel, target.chip, block, dynamic, strict)
+        verdict = judge_launch(str(file), kernel, target.chip, block, dynamic, strict)
+        misfit = _unloadable(kernel, target.chip) or _too_much_static(kernel, target.chip)
+        yield (
+            replace(verdict, status="fail", problem=misfit.problem, fix=misfit.remedy) if misfit else verdict
+        )
+
+
+def _unloadable(kernel: KernelReport, chip: Chip) -> Misfit | None:
+    if kernel.shipped_as is None or loads_on(kernel.shipped_as, chip.name):
+        return None
+    flag = f"-gencode arch={chip.name.replace('sm', 'compute')},code={chip.name}"
+    return Misfit(
+        f"has no code that {chip} can load: the nearest is {kernel.shipped_as}", f"build it with {flag}"
+    )
+
+
+def _too_much_static(kernel: KernelReport, chip: Chip) -> Misfit | None:
+    """From sm_90a on, some versions of ptxas allow more. Where one has, for this very chip, that stands."""
+    is_binary = kernel.knows_bounds and not kernel.doubt
+    accepted = is_spelling_of(kernel.architecture, chip.name) and (
+        is_binary or kernel.architecture[-1] in "af"
+    )
+    static = kernel.resources.shared_bytes
+    if not chip.shared_per_block < static <= chip.shared_per_block_optin or accepted:
+        return None
+    return Misfit(
+        f"has {static} bytes of static shared memory, but {chip} allows {chip.shared_per_block}",
+        "declare it extern __shared__, and opt in with cudaFuncAttributeMaxDynamicSharedMemorySize",
+    )
 
 
 def _closest_builds(kernels: Sequence[KernelReport], architecture: str) -> Iterator[KernelReport]:
@@ -62,10 +90,10 @@ def _closest_builds(kernels: Sequence[KernelReport], architecture: str) -> Itera
     for kernel in kernels:
         builds[demangle(kernel.name)].append(kernel)
     for name in sorted(builds):
-        nearest = nearest_architecture(architecture, {build.architecture for build in builds[name]})
-        yield from {
-            build.resources: build for build in builds[name] if build.architecture == nearest
-        }.values()
+        usable = [x for x in builds[name] if x.shipped_as and loads_on(x.shipped_as, architecture)]
+        options = [x for x in usable if str(x.shipped_as).startswith("sm")] or usable or builds[name]
+        nearest = nearest_architecture(architecture, {build.architecture for build in options})
+        yield from {build.resources: build for build in options if build.architecture == nearest}.values()
 
 
 def judge_launch(
@@ -112,7 +140,7 @@ def judge_launch(
         estimate=is_foreign or kernel.doubt is not None,
         registers=resources.registers,
         spill_bytes=resources.spill_bytes if kernel.knows_spills else None,
-        stack_bytes=resources.stack_bytes,
+        stack_bytes=resources.stack_bytes if kernel.knows_stack else None,
         shared_bytes=shared,
         launch_bounds=bounds,
         knows_launch_bounds=kernel.knows_bounds,
