@@ -261,6 +261,8 @@ class TestCoco:
             (RECORD | {"bbox": "1234"}, "\"bbox\" of detection 2 is '1234'"),
             (RECORD | {"bbox": [0, 0, 1, 10**400]}, '"bbox" of detection 2 is [0, 0, 1, 1000'),
             (RECORD | {"score": None}, '"score" of detection 2 is None. Give a number'),
+            (RECORD | {"score": "NaN"}, "\"score\" of detection 2 is 'NaN'"),
+            (RECORD | {"image_id": None}, '"image_id" of detection 2 is None'),
             (RECORD | {"score": True}, '"score" of detection 2 is True'),
             (RECORD | {"score": "0,9"}, "\"score\" of detection 2 is '0,9'"),
             (RECORD | {"image_id": [1]}, '"image_id" of detection 2 is [1]. Give a whole number or a string'),
@@ -271,6 +273,15 @@ class TestCoco:
     )
     def test_bad_records(self, second, message):
         assert f"in.json: {message}" in refusal(coco([RECORD, second]))
+
+    @pytest.mark.parametrize("ids", [{}, {"image_id": None, "category_id": None}])
+    def test_ids_may_be_null_or_absent(self, ids):
+        records = [ids | {"bbox": [0, 0, 9, 9], "score": score} for score in (0.5, 0.9, 0.7)]
+        run(coco(records), "-o", "out.json")
+        assert json.loads(Path("out.json").read_text()) == [records[1]]
+        named = [record | {"category_name": name} for record, name in zip(records, "aab", strict=True)]
+        run(coco(named), "-o", "out.json")
+        assert json.loads(Path("out.json").read_text()) == named[1:]
 
     @pytest.mark.parametrize(
         ("content", "message"),

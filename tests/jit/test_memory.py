@@ -32,7 +32,7 @@ def test_changing_lengths_neither_recompile_nor_grow_memory(tmp_path):
     code = """
         from warpfit.jit import dispatch
 
-        x, boxes = np.zeros(100_001, np.int8), np.ones((700, 4), np.float32)
+        x, boxes = np.zeros(100_001, np.int32), np.ones((700, 4), np.float32)
         boxes[:, :2], scores = 0, np.ones(700, np.float32)
 
         def calls(lengths):

@@ -47,6 +47,4 @@ def runtime() -> CDLL:
     return library
 
 
-@CFUNCTYPE(c_bool)
-def _stops_python() -> bool:
-    return signal.getsignal(signal.SIGINT) is signal.default_int_handler
+_stops_python = CFUNCTYPE(c_bool)(lambda: signal.getsignal(signal.SIGINT) is signal.default_int_handler)

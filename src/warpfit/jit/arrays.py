@@ -32,7 +32,16 @@ _CLASSES: dict[Library, str] = {
     "pyopencl.array": "Array",
 }
 _HARMLESS = {
-    *("__doc__", "__new__", "__init__", "__array_finalize__", "__array_wrap__", "__array_priority__"),
+    *(
+        "__module__",
+        "__doc__",
+        "__dict__",
+        "__new__",
+        "__init__",
+        "__array_finalize__",
+        "__array_wrap__",
+        "__array_priority__",
+    ),
     *("__repr__", "__str__", "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__", "__hash__"),
 }
 _libraries: dict[type, Library | None] = {}

@@ -49,7 +49,7 @@ def _atomic(atomic: n.Atomic) -> n.Body:
     def update(b: Builder, byte: n.Expr, *operands: n.Expr) -> n.Expr:
         first, *rest = map(a.truth, operands)
         if atomic.op == "cas":
-            return a.select(a.compare(n.Op.EQ, a.truth(byte), first), *rest, a.truth(byte))
+            return a.select(a.compare(n.Op.EQ, a.truth(byte), first), rest[0], a.truth(byte))
         return a.truth(updated(b, atomic.op, a.truth(byte), first))
 
     body = (on_byte,) if atomic.op in ("load", "store") else retry_loop(on_byte, update)

@@ -1,6 +1,7 @@
 """The GPUs in this machine, as the driver describes them."""
 
 import ctypes
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -71,16 +72,12 @@ def driver_api() -> Any:
         raise TargetError(
             f"the CUDA bindings are not installed: pip install 'warpfit[cu12]' (or cu13), {otherwise}"
         ) from error
-    has, needs = _driver_version(), driver.CUDA_VERSION // 1000
-    if has is None:
-        raise TargetError(f"no NVIDIA driver was found: install one, {otherwise}")
-    if has[0] < needs:
-        older = f", or pip install 'warpfit[cu{has[0]}]'" * (has[0] >= 12)
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError) as error:
         raise TargetError(
-            f"the NVIDIA driver is too old: it has CUDA {has[0]}.{has[1]}, and the bindings need {needs}. "
-            f"Update it{older}, or write source for it with `warpfit export`, {otherwise}"
-        )
-    (status,) = driver.cuInit(0)
+            f"{_too_old(driver) or 'no NVIDIA driver was found: install one'}, {otherwise}"
+        ) from error
     if status:
         raise TargetError(
             f"the NVIDIA driver found no usable GPU ({status.name}): "
@@ -89,14 +86,19 @@ def driver_api() -> Any:
     return driver
 
 
-def _driver_version() -> tuple[int, int] | None:
-    """Asked directly, since the bindings cannot load a driver that is too old for them."""
+def _too_old(bindings: Any) -> str:
+    """What to say of the driver, if it is. The bindings cannot ask one that is too old for them."""
     version = ctypes.c_int()
-    try:
+    with suppress(OSError, AttributeError):
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except (OSError, AttributeError):
-        return None
-    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
+    major, minor = divmod(version.value // 10, 100)
+    if not 0 < major < (needed := getattr(bindings, "CUDA_VERSION", 0) // 1000):
+        return ""
+    instead = (
+        f"pip install 'warpfit[cu{major}]'" if major >= 12 else "write source for it with `warpfit export`"
+    )
+    lack = f"with CUDA {major}.{minor} where {needed} is needed"
+    return f"the NVIDIA driver is too old, {lack}: update it, {instead}"
 
 
 def call_driver(function: str, *arguments: object) -> Any:
@@ -104,8 +106,6 @@ def call_driver(function: str, *arguments: object) -> Any:
     if status and status.name == "CUDA_ERROR_OUT_OF_MEMORY":
         raise OutOfMemoryError(f"out of GPU memory in {function}; free some, and call again")
     if status:
-        raise TargetError(
-            f"{function} failed with {status.name}; check the GPU with nvidia-smi, and that the driver is as "
-            "new as the CUDA line installed (cu12 or cu13)"
-        )
+        remedy = _too_old(driver_api()) or "check the GPU with nvidia-smi"
+        raise TargetError(f"{function} failed with {status.name}; {remedy}")
     return answer[0] if answer else None

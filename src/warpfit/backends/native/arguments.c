@@ -77,7 +77,9 @@ static wf_status add_array(wf_call *call, const char *name, arguments *all, int 
     *(stride < 0 ? &below : &above) += unused ? 0 : stride * (array->shape[k] - 1);
     key->wide |= array->shape[k] > NARROW;
   }
-  if (!empty && !data) return wf_fail(call, WF_ARGUMENT, "%s has no memory behind it; pass an array that holds its values", name);
+  if (!empty && !data)
+    return wf_fail(call, WF_ARGUMENT, "%s has no memory behind it, as a tensor that is freed, fake or functionalized "
+                   "has none; pass one that holds its values", name);
   if (!empty && (uintptr_t)data % itemsize) return misaligned(call, name);
   key->wide |= above - below > NARROW;
   pointer->p = data;

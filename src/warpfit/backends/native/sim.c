@@ -189,6 +189,8 @@ static wf_status launch(wf_call *call, const wf_kernel *kernel, wf_dim3 grid, wf
 
 static int resident(wf_call *call, const wf_kernel *kernel, long long shared) { return kernel->resident; }
 
+static void end_call(wf_call *call) {}
+
 static wf_status begin_call(wf_call *call) {
   sim.call = call, sim.random = device_of(call)->seed, sim.now = 1, sim.scratch_bytes = 0;
   return WF_OK;
@@ -208,7 +210,7 @@ static wf_status clear_scratch(wf_call *call, void *memory, long long bytes) {
 const wf_device *wf_open_sim(uint64_t seed, const char *chip, int blocks_keep_running, int lanes_are_independent) {
   sim_device *device = malloc(sizeof *device);
   *device = (sim_device){
-      {{begin_call, leave, launch, resident, allocate_scratch, release, clear_scratch, copy, copy},
+      {{begin_call, end_call, launch, resident, allocate_scratch, release, clear_scratch, copy, copy},
        begin_access, finish_access, fence, divided_by_zero, host_access},
       seed, "", blocks_keep_running, lanes_are_independent};
   snprintf(device->chip, sizeof device->chip, "%s", chip);

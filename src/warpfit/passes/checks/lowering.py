@@ -166,11 +166,12 @@ class Lowering(Builder):
             and node.op in (Op.SELECT, Op.AND, Op.OR)
         ):
             return self.conditional(node)
-        lowered: Any = map_children(node, self.visit)
+        lowered = map_children(node, self.visit)
         if isinstance(lowered, n.Checked):
             return self.check(lowered)
         if (
-            isinstance(node, n.Apply)
+            isinstance(lowered, n.Apply)
+            and isinstance(node, n.Apply)
             and overflow.may_grow(node)
             and not fits(self.ranges.unwrapped(node), t.int64)
         ):

@@ -1,0 +1,127 @@
+"""What PyTorch knows of a tensor or a call, and a kernel would not."""
+
+import pytest
+
+import warpfit as wf
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+torch = pytest.importorskip("torch")
+
+from torch._subclasses import FakeTensorMode  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
+
+@wf.kernel
+def double(x, out):
+    for i in wf.grid(len(x)):
+        out[i] = 2 * x[i]
+
+
+def by_kernel(x):
+    double(x, out := torch.empty_like(x))
+    return out
+
+
+CALLS = {"kernel": by_kernel, "fused": wf.fuse(lambda x: 2 * x), "operator": lambda x: wf.cumsum(x)}
+
+
+@pytest.fixture(params=CALLS)
+def call(request):
+    for _ in range(2):
+        CALLS[request.param](torch.ones(3))
+    return CALLS[request.param]
+
+
+@pytest.mark.parametrize("start", [0, 4])
+def test_freed_memory_is_refused(call, start):
+    x = torch.ones(7)[start : start + 3]
+    x.untyped_storage().resize_(0)
+    with pytest.raises(wf.Error, match="memory"):
+        call(x)
+
+
+def test_a_fake_tensor_is_refused(call):
+    with FakeTensorMode(), pytest.raises(wf.Error, match="FakeTensor"):
+        call(torch.ones(3))
+
+
+@pytest.mark.parametrize("name", ["functionalize", "vmap"])
+def test_a_transform_is_refused(call, name):
+    with pytest.raises(wf.Error, match=name):
+        getattr(torch.func, name)(call)(torch.ones((2, 3) if name == "vmap" else 3))
+
+
+@pytest.mark.parametrize("name", ["jit.trace", "make_fx"])
+def test_a_call_is_recorded_rightly_or_refused(call, name):
+    example, x = torch.ones(3), torch.tensor([5.0, 6, 7])
+    try:
+        model = make_fx(call)(example) if name == "make_fx" else torch.jit.trace(call, example)
+    except wf.Error as error:
+        assert name in str(error)
+    else:
+        assert model(x).tolist() == call(x).tolist()
+
+
+@pytest.mark.parametrize("write", [lambda x: double(x + 0, x), lambda x: wf.cumsum(x[1:] + 0, out=x[1:])])
+def test_autograd_notices_a_write(write):
+    for _ in range(3):
+        weights, x = torch.ones(3, requires_grad=True), torch.tensor([3.0, 1, 2])
+        loss = (weights * x).sum()
+        by_kernel(x)
+        loss.backward(retain_graph=True)
+        write(x)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_inference_mode_parameters_and_other_modes_work(call):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    expected = call(torch.ones(3)).tolist()
+    with torch.inference_mode():
+        assert call(torch.ones(3)).tolist() == expected
+    with FlopCounterMode(display=False):
+        assert call(torch.nn.Parameter(torch.ones(3), requires_grad=False)).tolist() == expected
+
+
+@pytest.mark.gpu
+def test_work_goes_to_a_green_context():
+    green_contexts = pytest.importorskip("torch.cuda.green_contexts")
+
+    @wf.kernel(block=256)
+    def meet(count):
+        wf.grid_barrier()
+        wf.atomic_add(count, 0, 1)
+
+    @wf.program
+    def on_every_sm(count):
+        meet[wf.at_most(10**6)](count)
+
+    x, counts = torch.zeros(1000, device="cuda"), torch.zeros((2, 1), dtype=torch.int32, device="cuda")
+    wf.sum(x), on_every_sm(counts[0]), torch.cuda.synchronize()
+    green = green_contexts.GreenContext.create(num_sms=16, device_id=0)
+    green.set_context()
+    try:
+        on_every_sm(counts[1]), x.fill_(0), wf.sum(x), torch.cuda._sleep(1), torch.cuda.synchronize()
+        torch.cuda._sleep(10**8)
+        total = wf.sum(x.fill_(1))
+        torch.cuda.synchronize()
+    finally:
+        green.pop_context()
+    assert total.item() == 1000 and 0 < counts[1].item() < counts[0].item()
+
+
+@pytest.mark.gpu
+def test_a_context_of_the_callers_own_stays_current():
+    from cuda.bindings import driver
+
+    x = torch.ones(1000, device="cuda")
+    out = torch.zeros_like(x)
+    double(x, x), torch.cuda.synchronize()
+    _, context = driver.cuCtxCreate(*[None] * (driver.CUDA_VERSION >= 13000), 0, 0)
+    try:
+        double(x, out)
+        assert int(driver.cuCtxGetCurrent()[1]) == int(context)
+    finally:
+        driver.cuCtxDestroy(context)
+    assert out.tolist() == [4] * 1000
