@@ -146,6 +146,11 @@ def test_an_iterator_computes_each_item_when_it_is_asked_for_and_only_once():
         mapped(twice)
 
 
+def test_a_long_iterator_is_never_cut_short():
+    with pytest.raises(wf.CompileError, match="160,000 items"):
+        mapped(lambda p, q: any(itertools.chain(itertools.repeat(0, 100_000), (0,) * 70_000, (1,))))
+
+
 class Noisy:
     @property
     def level(self):

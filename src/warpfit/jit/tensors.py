@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from warpfit.backends import ffi
@@ -53,6 +54,7 @@ def quick_admission(
     return tests
 
 
+@cache
 def _mark_written(torch: Any) -> Callable[..., None]:
     increment = torch._C._increment_version
     if torch.__version__ >= (2, 5):
