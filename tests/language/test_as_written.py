@@ -146,8 +146,9 @@ def test_an_iterator_computes_each_item_when_it_is_asked_for_and_only_once():
         mapped(twice)
 
 
+@pytest.mark.slow
 def test_a_long_iterator_is_never_cut_short():
-    with pytest.raises(wf.CompileError, match="160,000 items"):
+    with pytest.raises(wf.CompileError, match="passed the limit"):
         mapped(lambda p, q: any(itertools.chain(itertools.repeat(0, 100_000), (0,) * 70_000, (1,))))
 
 

@@ -21,7 +21,7 @@ import numpy as np
 from warpfit.errors import CompileError
 from warpfit.language.captures import Captures, is_settled, same
 
-MOST_ITEMS = 160_000  # as many as can be unpacked
+MOST_ITEMS = 160_008  # more than the limit on statements lets anything take
 
 _PURE_MODULES = frozenset(
     "builtins math cmath operator itertools functools collections struct bisect re decimal fractions "  # noqa: SIM905
@@ -63,13 +63,7 @@ def compute(captures: Captures, function: Callable[..., Any], /, *args: Any, **k
         raise
     except Exception as error:
         raise CompileError(f"at compile time, Python raised {type(error).__name__}: {error}") from error
-    return _replayed(result) if isinstance(result, _Items) else result
-
-
-def _replayed(items: _Items) -> Iterator[Any]:
-    yield from items
-    if len(items) > MOST_ITEMS:
-        raise CompileError(f"an iterator may give {MOST_ITEMS:,} items here; compute with more outside")
+    return iter(result) if isinstance(result, _Items) else result
 
 
 class _Items(tuple[Any, ...]):
@@ -81,7 +75,7 @@ def _finished(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
     is_new = isinstance(result, Iterator) and iter(function(*args, **kwargs)) is not result
     if isinstance(result, Iterator) and not is_new:
         raise CompileError("a captured iterator would be used up by compiling; capture a tuple of its items")
-    return _Items(islice(result, MOST_ITEMS + 1)) if is_new else result
+    return _Items(islice(result, MOST_ITEMS)) if is_new else result
 
 
 def _module(function: Any) -> str:

@@ -138,6 +138,7 @@ def until(cx: Context, decisive: bool, items: Iterator[Value]) -> Value:
             condition = next(conditions, None)
         if condition is None:
             break
+        cx.spend()
         if effects and isinstance(result, n.Expr):
             result = cx.let("found" if decisive else "holds", result, mutable=True)
             with cx.if_(a.negation(result) if decisive else result):
