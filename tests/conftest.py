@@ -24,6 +24,7 @@ else:
 
 # `make test` leaves these to `make test-all`. It still runs each of them on the CPU and under the checker.
 COSTLY = ("compat/", "test_multiclass", "test_pruning", "test_arrays", "test_arithmetic", "test_random")
+COSTLY += ("test_numbers",)
 SLOW_ON = {"opencl": COSTLY, "sim-as-sm_53": (*COSTLY, "ops/", "fusion/", "test_names", "test_messages")}
 
 

@@ -65,11 +65,13 @@ def double(x):
         x[i, j] *= 2
 
 
-@pytest.mark.parametrize("kind", [np.ma.MaskedArray, Quantity])
+@pytest.mark.parametrize(
+    "x", [np.ma.masked_equal(np.eye(2), 0), np.eye(2).view(Quantity)], ids=["mask", "unit"]
+)
 @pytest.mark.parametrize("call", [wf.sum, wf.sort, double, wf.fuse(lambda x: x + 1)])
-def test_a_subclass_with_another_meaning_is_refused_by_name(kind, call):
-    with pytest.raises(wf.ArgumentTypeError, match=kind.__name__):
-        call(np.ones((2, 2)).view(kind))
+def test_a_subclass_with_another_meaning_is_refused_by_name(x, call):
+    with pytest.raises(wf.ArgumentTypeError, match=type(x).__name__):
+        call(x)
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
@@ -77,7 +79,7 @@ def test_one_that_only_holds_its_values_is_a_plain_array(tmp_path):
     plain = np.array([[4.0, 9], [3, 1]])
     on_disk = np.memmap(tmp_path / "x", float, "w+", shape=(2, 2))
     on_disk[:] = plain
-    for x in (np.matrix(plain), plain.copy().view(Tagged), on_disk):
+    for x in (np.matrix(plain), plain.copy().view(Tagged), on_disk, np.ma.array(plain, copy=True)):
         double(x)
         assert (wf.sum(x), wf.argmax(x), wf.sum(x, (0, 1))) == (34, 1, 34)
         assert wf.sort(x, axis=None).tolist() == [2, 6, 8, 18]

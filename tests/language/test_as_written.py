@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import gc
 import itertools
 import os
 import random
@@ -209,6 +210,20 @@ def test_pure_calls_are_made_while_compiling():
         return p + total + float(np.finfo(np.float16).eps) + max(TABLE.values())
 
     assert mapped(pure) == [pure(p, q) for p, q in PAIRS]
+
+
+def test_what_the_collector_runs_meanwhile_is_not_blamed():
+    def timed(phase, info):
+        time.perf_counter()
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(timed)
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        assert mapped(lambda p, q: Vec(p, q).x + Snapshot().last) == (PAIRS[:, 0] + SETTINGS[-1]).tolist()
+    finally:
+        gc.callbacks.remove(timed)
+        gc.set_threshold(*thresholds)
 
 
 class Settings:

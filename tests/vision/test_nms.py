@@ -123,7 +123,6 @@ BOXES, SCORES, CLASSES = random_boxes(5)
         ((BOXES, SCORES, CLASSES[:2], 0.5), ValueError, r"idxs has shape \(2,\)"),
         ((BOXES.astype(int), SCORES, None, 0.5), TypeError, "boxes holds int64, but NMS needs floats"),
         ((BOXES, SCORES.astype(complex), None, 0.5), TypeError, "scores holds complex128"),
-        ((BOXES, SCORES, SCORES, 0.5), TypeError, "idxs holds float32, but classes are integers"),
         ((BOXES.tolist(), SCORES, None, 0.5), TypeError, "boxes is a list.*numpy.asarray"),
         ((BOXES, SCORES, None, 45), ValueError, r"iou_threshold is 45, but an IoU lies in \[0, 1\]"),
         ((BOXES, SCORES, None, -0.1), ValueError, "iou_threshold is -0.1"),

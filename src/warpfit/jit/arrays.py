@@ -44,6 +44,7 @@ _HARMLESS = {
     ),
     *("__repr__", "__str__", "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__", "__hash__"),
 }
+_maskable: set[type] = set()
 _libraries: dict[type, Library | None] = {}
 
 
@@ -54,7 +55,7 @@ def library_of(kind: type) -> Library | None:
             kind, (sys.modules["jax"].Array, sys.modules["jax"].core.Tracer)
         )
         library = "jax" if is_jax else next(found, None)
-        if library in ("numpy", "cupy"):
+        if library in ("numpy", "cupy") and kind is not sys.modules[library].ndarray:
             _require_plain_meaning(kind, sys.modules[library].ndarray)
         _libraries[kind] = library
     return _libraries[kind]
@@ -62,15 +63,23 @@ def library_of(kind: type) -> Library | None:
 
 def _require_plain_meaning(kind: type, plain: type) -> None:
     """A subclass that redefines what an array does may mean more than its elements: a mask, or a unit."""
-    own = (base for base in kind.__mro__ if base not in (*plain.__mro__, np.memmap, np.matrix, np.recarray))
+    known = (*plain.__mro__, np.memmap, np.matrix, np.recarray, np.ma.MaskedArray)
+    own = (base for base in kind.__mro__ if base not in known)
     redefined = {name for base in own for name in vars(base) if hasattr(plain, name)} - _HARMLESS
     if redefined and not kind.__module__.startswith("warpfit"):
-        how = (
-            ".filled(value) or .compressed()"
-            if hasattr(kind, "filled")
-            else "its plain values, as numpy.asarray gives them"
+        raise ArgumentTypeError(
+            f"a {kind.__name__} may mean more than the values in its memory; "
+            "pass its plain values, as numpy.asarray gives them"
         )
-        raise ArgumentTypeError(f"a {kind.__name__} may mean more than the values in its memory; pass {how}")
+    if issubclass(kind, np.ma.MaskedArray):
+        _maskable.add(kind)
+
+
+def _require_unmasked(name: str, array: Any) -> None:
+    if np.ma.is_masked(array):
+        raise ArgumentTypeError(
+            f"{name} is a MaskedArray that hides some of its values; pass .filled(value) or .compressed()"
+        )
 
 
 def is_opencl(array: Any) -> bool:
@@ -86,12 +95,14 @@ def remedy_for(kind: type) -> str:
 
 
 def dtype_of(name: str, array: Any) -> t.DType:
-    if _libraries.get(type(array)) and (dtype := _translate(array.dtype)):
+    if _libraries.get(kind := type(array)) and kind not in _maskable and (dtype := _translate(array.dtype)):
         return dtype
     if library_of(type(array)) is None:
         raise ArgumentTypeError(
             f"{name} is a {type(array).__name__}, not a {LIBRARIES} array; {remedy_for(type(array))}"
         )
+    if kind in _maskable:
+        _require_unmasked(name, array)
     dtype = _translate(array.dtype)
     if dtype is None:
         raise unsupported_dtype(name, array.dtype)
@@ -127,6 +138,8 @@ def _translate(dtype: Any) -> t.DType | None:
 
 def from_numpy(name: str, array: Any, copies: Copies) -> Any:
     """An array that the processor cannot read as it lies is replaced by one of `copies`."""
+    if type(array) in _maskable:
+        _require_unmasked(name, array)
     flags = array.flags.num
     if flags & _BEHAVED == _BEHAVED and array.dtype in _DLPACK_DTYPES:
         return array

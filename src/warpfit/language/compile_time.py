@@ -6,6 +6,7 @@ no effect, and give what it would give next time.
 
 from __future__ import annotations
 
+import gc
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -34,7 +35,7 @@ _CHANGING = frozenset(
     "popitem remove clear sort reverse rotate update setdefault discard move_to_end pack_into "
     "__next__ __setitem__ __delitem__ __setattr__ iadd iconcat ior iand imul isub ixor".split()
 )
-_SHALLOW = (operator.getitem, len, bool)  # these never look inside the items of a container
+_SHALLOW = (operator.getitem, operator.add, len, bool)  # these never look inside the items of a container
 _PLAIN = (Number, str, bytes, range, slice, type(None), np.generic, np.dtype, Enum)
 
 
@@ -133,12 +134,15 @@ def _observed(call: Callable[[], Any]) -> tuple[Any, bool]:
             refused.append(_refusal(callee, "has an effect, or a result that varies"))
             raise refused[0]
 
-    before = sys.getprofile()
+    before, was_collecting = sys.getprofile(), gc.isenabled()
+    gc.disable()  # finalisers and the collector's callbacks are no part of the call
     sys.setprofile(observe)
     try:
         return call(), authors
     finally:
         sys.setprofile(before)
+        if was_collecting:
+            gc.enable()
         if refused:  # even if it was caught
             raise refused[0]
 
