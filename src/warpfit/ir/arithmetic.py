@@ -353,7 +353,7 @@ def _compare_mixed(op: Op, whole: Operand, real: Operand, result: DType, swapped
         # Rounding the float keeps the comparison in integers, and the host can often do the rounding.
         if not isinstance(real, Expr):
             if not python_math.isfinite(real) or (op in (Op.EQ, Op.NE) and real % 1):
-                return cast(_ON_INTEGERS[op](0, real) if real % 1 != real % 1 else op is Op.NE, result)
+                return cast(_ON_INTEGERS[op](0, real), result)  # every integer gives the same
             return compare(op, whole, (python_math.ceil if op in (Op.LT, Op.GE) else python_math.floor)(real))
         real = cast(real, t.deferred64.with_lanes(type.lanes))
         rounded = math("ceil" if op in (Op.LT, Op.GE) else "floor", real)

@@ -32,18 +32,10 @@ _CLASSES: dict[Library, str] = {
     "pyopencl.array": "Array",
 }
 _HARMLESS = {
-    *(
-        "__module__",
-        "__doc__",
-        "__dict__",
-        "__new__",
-        "__init__",
-        "__array_finalize__",
-        "__array_wrap__",
-        "__array_priority__",
-    ),
-    *("__repr__", "__str__", "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__", "__hash__"),
-}
+    "__module__", "__doc__", "__dict__", "__new__", "__init__", "__repr__", "__str__", "__hash__",
+    "__array_finalize__", "__array_wrap__", "__array_priority__",
+    "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__",
+}  # fmt: skip
 _maskable: set[type] = set()
 _libraries: dict[type, Library | None] = {}
 

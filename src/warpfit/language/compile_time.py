@@ -35,6 +35,7 @@ _CHANGING = frozenset(
     "popitem remove clear sort reverse rotate update setdefault discard move_to_end pack_into "
     "__next__ __setitem__ __delitem__ __setattr__ iadd iconcat ior iand imul isub ixor".split()
 )
+_USED_UP = "a captured iterator would be used up by compiling; capture a tuple of its items"
 _SHALLOW = (operator.getitem, operator.add, len, bool)  # these never look inside the items of a container
 _PLAIN = (Number, str, bytes, range, slice, type(None), np.generic, np.dtype, Enum)
 
@@ -43,7 +44,7 @@ def compute(captures: Captures, function: Callable[..., Any], /, *args: Any, **k
     """Reports Python's failure as the kernel's. An iterator comes back as one over items already computed."""
     given = (getattr(function, "__self__", None), *args, *kwargs.values())
     if any(isinstance(x, Iterator) for x in given):
-        raise CompileError("a captured iterator would be used up by compiling; capture a tuple of its items")
+        raise CompileError(_USED_UP)
     _require_pure(function)
     call = partial(_finished, function, args, kwargs)
     # An attribute is watched as such.
@@ -73,10 +74,11 @@ class _Items(tuple[Any, ...]):
 
 def _finished(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     result = function(*args, **kwargs)
-    is_new = isinstance(result, Iterator) and iter(function(*args, **kwargs)) is not result
-    if isinstance(result, Iterator) and not is_new:
-        raise CompileError("a captured iterator would be used up by compiling; capture a tuple of its items")
-    return _Items(islice(result, MOST_ITEMS)) if is_new else result
+    if not isinstance(result, Iterator):
+        return result
+    if iter(function(*args, **kwargs)) is result:
+        raise CompileError(_USED_UP)
+    return _Items(islice(result, MOST_ITEMS))
 
 
 def _module(function: Any) -> str:
