@@ -15,7 +15,7 @@ from warpfit.plan import gpu_count
 os.environ["WARPFIT_DEBUG"] = "verify"
 os.environ.pop("WARPFIT_TARGET", None)
 
-# sm_53 promises least and sm_90 most. CUDA 13 no longer compiles for the first, but can stand in for it.
+# sm_53 guarantees least and sm_90 most. CUDA 13 no longer compiles for the first, but can stand in for it.
 if gpu_count():
     TARGETS = ["cpu", "sim", "cuda", "cuda-as-sm_53", "opencl"]
 else:
@@ -54,8 +54,8 @@ def target(request, monkeypatch):
 
 
 def _also_for(chip, build):
-    def build_twice(name, body, names, key, backend, promised):
-        built = build(name, body, names, key, backend, promised)
+    def build_twice(name, body, names, key, backend, emulated):
+        built = build(name, body, names, key, backend, emulated)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", wf.FitWarning)
             build(name, body, names, key, *targets.resolve(targets.parse_target(chip), None, to_run=False))

@@ -450,7 +450,7 @@ def waiting_before_the_barrier_that_the_writer_needs(bug, zeros):
     signal[1](zeros(1, "int32"))
 
 
-@planted(r"unpromised wait: thread 0 of block 2 waits on ready\[1\].*\nand sm_90 does not promise to start")
+@planted(r"unpromised wait: thread 0 of block 2 waits on ready\[1\].*\nand sm_90 does not guarantee to start")
 def waiting_by_block_index_and_not_by_ticket(bug, zeros):
     @wf.kernel(block=1)
     def chain(tickets, ready):

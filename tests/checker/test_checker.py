@@ -60,7 +60,7 @@ def chain(tickets, ready):
         wf.store(ready, turn, 1, order="release")
 
 
-def test_tickets_need_the_promise_that_blocks_keep_running():
+def test_tickets_need_the_guarantee_that_blocks_keep_running():
     with wf.target("sim", chip="sm_53"):
         chain[50](np.zeros(1, np.int32), np.zeros(50, np.int32))
     fickle = replace(wf.chip("sm_53"), blocks_keep_running=False)

@@ -118,7 +118,7 @@ def test_the_table_covers_nvrtc():
     assert set(nvrtc.supported_architectures()) <= set(architectures())
 
 
-def test_promises():
+def test_forward_progress():
     nano, tx2, cpu = plan.chip("Jetson Nano"), plan.chip("Jetson TX2"), plan.CPU
     assert not nano.has_cooperative_launch and tx2.has_cooperative_launch and nano.blocks_keep_running
     assert cpu.has_cooperative_launch and cpu.blocks_keep_running and cpu.has_independent_lanes

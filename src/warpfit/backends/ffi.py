@@ -89,7 +89,7 @@ def array_describer(dtype: t.DType, ndim: int) -> Callable[..., bytes]:
 class Mode(IntEnum):
     IN_PLACE = 0
     COPIED = 1  # host arrays, to the device and back
-    REHEARSED = 2  # on a device that touches no memory
+    DRY_RUN = 2  # on a device that touches no memory
 
 
 class _Variant(ctypes.Structure):

@@ -71,7 +71,7 @@ class Backend(Protocol):
 
     @property
     def hardware(self) -> Chip | None:
-        """What compiled code must fit, where registers are scarce. Kernels may have been promised less."""
+        """What compiled code must fit, where registers are scarce. Kernels may assume a lesser chip."""
 
     @property
     def fitted_by(self) -> str:

@@ -43,6 +43,6 @@ class SimBackend(CpuBackend):
 def _device(chip: Chip, seed: int) -> int:
     open_device = cc.runtime_library("ordering.c", "shadow.c", "accesses.c", "sim.c").wf_open_sim
     open_device.restype = ctypes.c_void_p
-    promises = chip.blocks_keep_running, chip.has_independent_lanes
-    address: int = open_device(ctypes.c_uint64(seed), chip.name.encode(), *promises)
+    guarantees = chip.blocks_keep_running, chip.has_independent_lanes
+    address: int = open_device(ctypes.c_uint64(seed), chip.name.encode(), *guarantees)
     return address

@@ -111,5 +111,5 @@ class HostPrinter(CPrinter):
     def fail(self, stmt: n.Assert) -> None:
         status, unless = stmt.failure.upper(), ""
         if stmt.failure == "foreseen":
-            status, unless = "CHECK", "if (!wf_this->rehearsing) "
+            status, unless = "CHECK", "if (!wf_this->is_dry_run) "
         self.line(f"{unless}return wf_fail(wf_this, WF_{status}, {self.format_arguments(stmt.message)});")

@@ -45,7 +45,7 @@ struct wf_call {
   wf_arena zeroed, scratch;  // apart, so that one fill clears every zeroed array
   void *mailbox;
   wf_value results[WF_MAX_RESULTS];
-  bool rehearsing;  // the arguments are only examples
+  bool is_dry_run;  // the arguments are only examples
   int status;
   char message[2048];
 };

@@ -57,7 +57,7 @@ def build(
     while True:
         unit = Unit(chip, captures, fitter.threads, signature.overlapping, simulated=backend.checked)
         module = lower_module(unit, name, tuple(signature.params), lambda cx: body(cx, signature.values))
-        module = fitter.prepare(run_passes(signature.promise(module), chip, backend.checked))
+        module = fitter.prepare(run_passes(signature.annotate(module), chip, backend.checked))
         source = backend.printer(chip).print_kernels(module.kernels)
         host_source = print_checked_host(module) if backend.checked else print_host(module)
         entries = tuple(map(Entry.of, module.kernels))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from warpfit.backends.dry_run import DryRun, resident_on_host
 from warpfit.backends.interface import Entry, LoadedKernel
-from warpfit.backends.rehearsal import Rehearsal, resident_on_host
 from warpfit.errors import ArgumentError
 from warpfit.export.interface import Shapes
 from warpfit.ir.nodes import Kernel
@@ -107,7 +107,7 @@ class CompiledKernel(Compiled):
     """A kernel, likewise, with the launch that these very arguments would get."""
 
     def __init__(
-        self, function: Definition, build: Build, rehearse: Callable[[int, list[LoadedKernel]], None]
+        self, function: Definition, build: Build, run_dry: Callable[[int, list[LoadedKernel]], None]
     ) -> None:
         super().__init__(build, function=function)
         (kernel,), (static,) = build.module.kernels, build.binary.resources
@@ -120,9 +120,9 @@ class CompiledKernel(Compiled):
             per_sm = kernel_occupancy(self.chip, static, kernel.threads, shared_bytes).blocks_per_sm
             return per_sm * (self.chip.sm_count or 1)
 
-        rehearsal = Rehearsal(resident)
-        rehearse(rehearsal.device, [LoadedKernel(None, kernel.threads, 0, kernel.cooperative)])
-        grid, block, dynamic_bytes = rehearsal.launch or (
+        notes = DryRun(resident)
+        run_dry(notes.device, [LoadedKernel(None, kernel.threads, 0, kernel.cooperative)])
+        grid, block, dynamic_bytes = notes.launch or (
             (0, 0, 0),
             kernel.block or (kernel.threads, 1, 1),
             0,

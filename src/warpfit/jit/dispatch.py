@@ -219,8 +219,8 @@ class Dispatcher(Definition):
         key = self._attempt(route, passed)
         built = self._build(route, key, to_run=False)
 
-        def rehearse(device: int, kernels: list[LoadedKernel]) -> None:
-            route.variants.add(key, built.host, device, kernels, ffi.Mode.REHEARSED)
+        def run_dry(device: int, kernels: list[LoadedKernel]) -> None:
+            route.variants.add(key, built.host, device, kernels, ffi.Mode.DRY_RUN)
             self._attempt(route, passed)
 
-        return built, rehearse
+        return built, run_dry

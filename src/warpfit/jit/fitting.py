@@ -16,8 +16,8 @@ SMALLEST_FOR_OCCUPANCY = 128  # below this, starting blocks costs more than the 
 
 
 class Fitter:
-    def __init__(self, promised: Chip, hardware: Chip | None) -> None:
-        self.promised = promised
+    def __init__(self, emulated: Chip, hardware: Chip | None) -> None:
+        self.emulated = emulated
         self.hardware = hardware  # None where registers never run out
         self.threads: dict[str, int] = {}  # by kernel, where the first choice was too many
         self.shrunk: dict[str, Resources] = {}  # what each of those used at first
@@ -26,7 +26,7 @@ class Fitter:
     def prepare(self, module: n.Module) -> n.Module:
         """Refuses what no compiler could make fit, before one is asked."""
         for kernel in module.kernels:
-            _require_fit(module, kernel, Resources(0, kernel.static_shared_bytes), self.promised)
+            _require_fit(module, kernel, Resources(0, kernel.static_shared_bytes), self.emulated)
         return map_kernels(module, lambda k: replace(k, all_registers=(k.name, k.threads) in self._greedy))
 
     def accepts(self, module: n.Module, used: Sequence[Resources]) -> bool:

@@ -31,7 +31,7 @@ class Signature:
             else:
                 self.values[name] = argument and self.scalar(name, argument)
 
-    def promise(self, module: n.Module) -> n.Module:
+    def annotate(self, module: n.Module) -> n.Module:
         return replace(
             module, ranges=self.ranges, extents=self.extents, overlapping=frozenset(self.overlapping)
         )

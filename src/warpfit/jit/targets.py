@@ -29,7 +29,7 @@ class Target:
     """A choice as the user made it. There is one object for each, so that calls can look it up quickly."""
 
     backend: str
-    promises: Chip | None = None  # what kernels are told that they run on, if not the truth
+    emulated: Chip | None = None  # what kernels are told that they run on, if not the truth
     architecture: Chip | None = None  # a chip that need not be present
     ordinal: int | None = None
     opencl_device: Any = None  # pyopencl's, if one was named
@@ -43,14 +43,14 @@ chosen: ContextVar[Target | None] = ContextVar("target", default=None)
 def target(name: str | Chip, chip: str | Chip | None = None, *, seed: int | None = None) -> Iterator[None]:
     """Sets the target within a `with`: "cpu", "sim", "cuda", "cuda:1", "opencl", or a chip such as "sm_87".
 
-    With `chip`, kernels and operators get that chip's warp size, limits and promises, whatever runs them.
+    With `chip`, kernels and operators get that chip's warp size, limits and guarantees, whatever runs them.
     "sim" is the checker; it stands in for an H100 unless told, and `seed` shuffles its threads.
     """
     choice = parse_target(name, chip)
     if seed is not None:
         if choice.backend != "sim" or not isinstance(seed, Integral):
             raise ArgumentError(f"a seed is an integer, and only 'sim' takes one; got {seed!r} for {name!r}")
-        choice = _interned("sim", choice.promises, seed=int(seed))
+        choice = _interned("sim", choice.emulated, seed=int(seed))
     if choice.backend == "cuda" and not choice.architecture:
         plan.live_chip(choice.ordinal or 0)
     token = chosen.set(choice)
@@ -65,23 +65,23 @@ def parse_target(name: str | Chip, chip: str | Chip | None = None) -> Target:
         raise ArgumentTypeError(
             f"a target is a name such as 'cpu', 'cuda' or 'sm_87', not {type(name).__name__}"
         )
-    promises = None if chip is None else plan.chip(chip)
+    emulated = None if chip is None else plan.chip(chip)
     spelled = name.strip().lower() if isinstance(name, str) else name.name
     if spelled == "cpu":
-        return _interned(spelled, promises)
+        return _interned(spelled, emulated)
     if spelled == "sim":
-        return _interned(spelled, promises or plan.chip("H100"))
+        return _interned(spelled, emulated or plan.chip("H100"))
     if live := CUDA_DEVICE.fullmatch(spelled):
-        return _interned("cuda", promises, None, int(live[1]) if live[1] else None)
+        return _interned("cuda", emulated, None, int(live[1]) if live[1] else None)
     if device := OPENCL_DEVICE.fullmatch(spelled):
-        return _interned("opencl", promises, opencl_device=_opencl_device(name, device[1]))
+        return _interned("opencl", emulated, opencl_device=_opencl_device(name, device[1]))
     try:
         architecture = plan.chip(name)
     except ArgumentError as error:
         raise ArgumentError(
             f"unknown target {name!r}: use 'cpu', 'sim', 'cuda', 'opencl' or a chip. {error}"
         ) from None
-    return _interned("hip" if architecture.vendor == "amd" else "cuda", promises, architecture)
+    return _interned("hip" if architecture.vendor == "amd" else "cuda", emulated, architecture)
 
 
 def _opencl_device(name: str | Chip, choice: str | None) -> Any:
@@ -114,7 +114,7 @@ def resolve(choice: Target | None, arrays: ffi.Device | None, to_run: bool) -> t
         )
     ordinal = arrays.ordinal if arrays and resident == choice.backend else None
     if choice.backend in ("cpu", "sim"):
-        chip = choice.promises or plan.CPU
+        chip = choice.emulated or plan.CPU
         return SimBackend(chip, choice.seed) if choice.backend == "sim" else CpuBackend(), chip
     return {"cuda": _cuda, "hip": _hip, "opencl": _opencl}[choice.backend](choice, ordinal, to_run)
 
@@ -125,7 +125,7 @@ def _hip(choice: Target, ordinal: int | None, to_run: bool) -> tuple[Backend, Ch
     assert choice.architecture
     if to_run:
         raise cannot_launch(choice.architecture)
-    return HipBackend(choice.architecture), choice.promises or choice.architecture
+    return HipBackend(choice.architecture), choice.emulated or choice.architecture
 
 
 def _opencl(choice: Target, ordinal: int | None, to_run: bool) -> tuple[Backend, Chip]:
@@ -136,14 +136,14 @@ def _opencl(choice: Target, ordinal: int | None, to_run: bool) -> tuple[Backend,
         raise ArgumentError(
             f"the target is {choice.opencl_device.name}, but the arrays are on {backend.hardware}; move them"
         )
-    if choice.promises:
-        _require_able(backend.hardware, choice.promises)
-    return backend, choice.promises or backend.hardware
+    if choice.emulated:
+        _require_able(backend.hardware, choice.emulated)
+    return backend, choice.emulated or backend.hardware
 
 
 def _cuda(choice: Target, of_arrays: int | None, to_run: bool) -> tuple[Backend, Chip]:
     if choice.architecture and not to_run:
-        return CudaBackend(choice.architecture), choice.promises or choice.architecture
+        return CudaBackend(choice.architecture), choice.emulated or choice.architecture
     ordinal = choice.ordinal or 0 if of_arrays is None else of_arrays
     if choice.ordinal not in (None, ordinal):
         raise ArgumentError(
@@ -155,12 +155,12 @@ def _cuda(choice: Target, of_arrays: int | None, to_run: bool) -> tuple[Backend,
         name = choice.architecture.name
         raise TargetError(
             f"there is no {name} here to run on. Compile for it with .compile(..., target={name!r}), "
-            f"or run with its promises under wf.target('sim', chip={name!r}), or 'cpu' or 'cuda'"
+            f"or run with its guarantees under wf.target('sim', chip={name!r}), or 'cpu' or 'cuda'"
         )
     hardware = plan.live_chip(ordinal)
-    if choice.promises:
-        _require_able(hardware, choice.promises)
-    return CudaBackend(hardware, ordinal), choice.promises or hardware
+    if choice.emulated:
+        _require_able(hardware, choice.emulated)
+    return CudaBackend(hardware, ordinal), choice.emulated or hardware
 
 
 def _implied(arrays: ffi.Device | None, to_run: bool) -> Target:
@@ -175,12 +175,12 @@ def fastest_here() -> str:
     return "cuda" if plan.gpu_count() else "cpu"
 
 
-def _require_able(hardware: Chip, promised: Chip) -> None:
+def _require_able(hardware: Chip, emulated: Chip) -> None:
     for field in fields(Chip):
-        ours, theirs = getattr(hardware, field.name), getattr(promised, field.name)
+        ours, theirs = getattr(hardware, field.name), getattr(emulated, field.name)
         lacking = field.name.startswith(("has_", "is_", "blocks_keep", "shared_per_block")) and theirs > ours
         if lacking or (field.name == "warp_size" and theirs != ours):
             raise TargetError(
-                f"{hardware} cannot stand in for {promised}, whose {field.name} is {theirs}; "
-                "a GPU can only promise less than it has"
+                f"{hardware} cannot stand in for {emulated}, whose {field.name} is {theirs}; "
+                "a GPU can only guarantee less than it has"
             )

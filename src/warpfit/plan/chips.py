@@ -66,7 +66,7 @@ class Chip:
     has_float32_atomic_add: bool = True
     has_float64_atomic_add: bool = False
 
-    # The three promises about waiting.
+    # The three guarantees of forward progress.
     has_cooperative_launch: bool = False
     """All the blocks of a grid can meet at a barrier."""
     blocks_keep_running: bool = True

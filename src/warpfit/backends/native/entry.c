@@ -13,7 +13,7 @@ typedef struct variant {
   uint64_t written;    // a bit for each argument
   const char *layout;  // of the results, for Python's `struct`
   int result_count;
-  enum { IN_PLACE, COPIED, REHEARSED } mode;
+  enum { IN_PLACE, COPIED, DRY_RUN } mode;
 } variant;
 
 typedef struct {
@@ -103,7 +103,7 @@ static wf_status run(wf_call *call, const variant *v, arguments *all, const char
   if (v->written & all->read_only)
     return wf_fail(call, WF_ARGUMENT, "%s is read-only, but a kernel writes to it; pass a copy",
                    names[__builtin_ctzll(v->written & all->read_only)]);
-  call->device = v->device, call->kernels = v->kernels, call->mailbox = 0, call->rehearsing = v->mode == REHEARSED;
+  call->device = v->device, call->kernels = v->kernels, call->mailbox = 0, call->is_dry_run = v->mode == DRY_RUN;
   call->zeroed = call->scratch = (wf_arena){0};
   WF_TRY(call->device->enter(call));
   if (v->mode == COPIED) qsort(all->arrays, all->array_count, sizeof *all->arrays, by_address);

@@ -140,7 +140,7 @@ static void report_stall(const launch_state *l) {
   if (!waiter) return;  // a long loop, and no wait
   if (l->started < l->blocks)
     FAIL(WF_CHECK, "unpromised wait: %s waits on %s at %s, which nothing that is running will change,\nand %s does not "
-         "promise to start more blocks meanwhile;\ntake work by an atomic ticket and wait only for earlier tickets, or use "
+         "guarantee to start more blocks meanwhile;\ntake work by an atomic ticket and wait only for earlier tickets, or use "
          "wf.grid_barrier", who(waiter->id).text, polled_element(waiter).text, waiter->polled->place, chip);
   FAIL(WF_CHECK, "deadlock: %s waits on %s at %s, and every other thread has ended or waits too;\n"
        "check that some thread writes it, before it waits for anything itself",
@@ -148,7 +148,7 @@ static void report_stall(const launch_state *l) {
 }
 
 static void run_launch(launch_state *l) {
-  // Without the promise, any block may be left standing until the one that waits for it has ended.
+  // Without that guarantee, any block may be left standing until the one that waits for it has ended.
   bool takes_turns = l->cooperative || device_of(sim.call)->blocks_keep_running;
   for (long long idle_rounds = 0, idle_turns = 0; l->resident || l->started < l->blocks;) {
     while (l->started < l->blocks && l->resident < room(l)) admit(l);

@@ -2,7 +2,7 @@
 
 In the usual decoupled look-back, how the totals are grouped depends on which tiles have finished, so float
 results vary. Here they form a fixed tree with a warp's width of children to a node, and the last child
-publishes its parent. A tile adds up the elder siblings of itself and of each ancestor. No node waits for
+publishes its parent. A tile adds up the left siblings of itself and of each ancestor. No node waits for
 another on its own level, so there is no chain through the row.
 """
 
@@ -61,30 +61,30 @@ class LookBack(NamedTuple):
         levels = wf.ceil_div(32 - wf.leading_zeros(wf.uint32(tile)), bits)
 
         def ancestor(level: Any) -> Any:
-            """Where it lies, and how many elder siblings it has."""
+            """Where it lies, and how many left siblings it has."""
             node = wf.uint32(tile) >> level * bits % 32
             return (wf.uint32(self.tiles) >> level * bits % 32) + node, node % wf.warp_size
 
-        def total_of_elders(level: Any) -> Any:
-            place, elders = ancestor(level)
+        def total_to_the_left(level: Any) -> Any:
+            place, to_the_left = ancestor(level)
             sibling = identity
-            if wf.lane_idx < elders:
-                sibling = _await(tree[place - elders + wf.lane_idx], identity.dtype)
+            if wf.lane_idx < to_the_left:
+                sibling = _await(tree[place - to_the_left + wf.lane_idx], identity.dtype)
             return warp_reduce(sibling, op)
 
         if wf.warp_idx == warp_count() - 1:
             for level in range(levels + 1):
-                place, elders = ancestor(level)
+                place, to_the_left = ancestor(level)
                 if wf.lane_idx == 0:
                     _publish(tree[place], total)
-                if elders < wf.warp_size - 1:
+                if to_the_left < wf.warp_size - 1:
                     break
-                total = op(total_of_elders(level), total)
+                total = op(total_to_the_left(level), total)
 
         # A warp for each level, so that their waits for memory overlap.
         earlier, before = wf.shared(identity.dtype, wf.ceil_div(32, bits)), identity
         for level in range(wf.warp_idx, levels, warp_count()):
-            siblings = total_of_elders(level)
+            siblings = total_to_the_left(level)
             if wf.lane_idx == 0:
                 earlier[level] = siblings
         wf.barrier()

@@ -41,7 +41,7 @@ class Box(NamedTuple):
         return max(threshold - MARGIN, 0) if self.area > LEAST_TRUSTED_AREA else 0
 
     def core(self, threshold: Any) -> "Box":
-        """What every rival reaches. It is flipped if a rival must cover the middle."""
+        """What every suppressor reaches. It is flipped if a suppressor must cover the middle."""
         share = self.least_overlap(threshold)
         across, down = share * (self.x2 - self.x1), share * (self.y2 - self.y1)
         return Box(self.x1 + across, self.y1 + down, self.x2 - across, self.y2 - down, self.label)

@@ -55,10 +55,10 @@ def _gather(head: Head, image: Any, sorting: Sorting, multi_label: bool) -> Any:
     """Lists the candidates in order of number, and counts them."""
     scores, count, room = head.scores_of(image), 0, wf.local(wf.uint32, STRIP)
     for first in range(0, len(scores), STRIP):
-        promising = room[: len(scores) - first]
-        _mark_promising(head, image, first, promising)
-        for k in range(len(promising)):
-            if promising[k]:
+        flagged = room[: len(scores) - first]
+        _mark_candidates(head, image, first, flagged)
+        for k in range(len(flagged)):
+            if flagged[k]:
                 anchor = first + k
                 start = 0 if multi_label else head.best_class(image, anchor)
                 for label in range(start, head.classes if multi_label else start + 1):
@@ -68,15 +68,15 @@ def _gather(head: Head, image: Any, sorting: Sorting, multi_label: bool) -> Any:
     return count
 
 
-def _mark_promising(head: Head, image: Any, first: Any, promising: wf.Array) -> None:
+def _mark_candidates(head: Head, image: Any, first: Any, flagged: wf.Array) -> None:
     """Which anchors from `first` on have a score above the floor. Memory is read in its own order."""
     scores = head.scores_of(image)
     if head.floor is not None and scores.unit_axis == 0:
-        for k in range(len(promising)):
-            promising[k] = 0
+        for k in range(len(flagged)):
+            flagged[k] = 0
         for label in range(head.classes):
-            for k in range(len(promising)):
-                promising[k] |= head.is_above_floor(scores[first + k, label])
+            for k in range(len(flagged)):
+                flagged[k] |= head.is_above_floor(scores[first + k, label])
     else:
-        for k in range(len(promising)):
-            promising[k] = head.has_candidates(image, first + k)
+        for k in range(len(flagged)):
+            flagged[k] = head.has_candidates(image, first + k)

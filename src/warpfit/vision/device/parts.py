@@ -1,7 +1,7 @@
 """Greedy NMS of a long list on a CPU.
 
 The classes are dealt into parts, for threads to share. A part lists its boxes by cell. Then each box that
-is kept strikes out those that it suppresses, a vector at a time, so that the others cost no search.
+is kept marks those that it suppresses, a vector at a time, so that the others cost no search.
 """
 
 import math
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import warpfit as wf
 from warpfit.ops.bitonic import covering
 from warpfit.vision.device.boxes import Box, Candidates, as_label
-from warpfit.vision.device.cells import (
+from warpfit.vision.device.columns import LANES, Columns, Sorting, columns_for, finish, sorting_for
+from warpfit.vision.device.spatial_hash import (
     LAST_LEVEL,
     Reach,
     bucket_of,
@@ -20,11 +21,10 @@ from warpfit.vision.device.cells import (
     reach_of,
     scrambled,
 )
-from warpfit.vision.device.columns import LANES, Columns, Sorting, columns_for, finish, sorting_for
 
 MOST_PARTS = 64
 FEWEST_IN_A_PART = 2048  # on average, to be worth waking a thread
-STRUCK = -math.inf  # the x2 of a box that is out, which then overlaps nothing
+SUPPRESSED = -math.inf  # the x2 of a box that is out, which then overlaps nothing
 
 
 class Deal(NamedTuple):
@@ -100,26 +100,26 @@ class Table(NamedTuple):
         self.boxes.clear_lanes(len(sources))
         return lowest, highest
 
-    def strike_rivals(self, box: Box, reach: Reach, threshold: Any) -> None:
+    def suppress_neighbours(self, box: Box, reach: Reach, threshold: Any) -> None:
         buckets = len(self.starts) - 1
         if not reach.has_fewer_cells_than(buckets):
-            self.strike(box, 0, buckets, threshold)
+            self.suppress_in_buckets(box, 0, buckets, threshold)
             return
         for level in range(reach.lowest, reach.highest + 1):
             (left, right), (top, bottom) = reach.across.cells(level), reach.down.cells(level)
             for row in range(top, bottom + 1):
                 first = bucket_of(level, left, row, box.label, buckets)
                 stop = first + int(right - left) + 1
-                self.strike(box, first, min(stop, buckets), threshold)
+                self.suppress_in_buckets(box, first, min(stop, buckets), threshold)
                 if stop > buckets:
-                    self.strike(box, 0, stop - buckets, threshold)
+                    self.suppress_in_buckets(box, 0, stop - buckets, threshold)
 
-    def strike(self, box: Box, first_bucket: Any, stop_bucket: Any, threshold: Any) -> None:
-        """What the last vector holds of later buckets is struck just as rightly."""
+    def suppress_in_buckets(self, box: Box, first_bucket: Any, stop_bucket: Any, threshold: Any) -> None:
+        """What the last vector holds of later buckets is marked just as rightly."""
         for k in range(self.starts[first_bucket], self.starts[stop_bucket], LANES):
             others = self.boxes.get(k, LANES)
             suppressed = box.suppresses(others, threshold)
-            wf.store(self.boxes.corners, (2, k), wf.where(suppressed, STRUCK, others.x2))
+            wf.store(self.boxes.corners, (2, k), wf.where(suppressed, SUPPRESSED, others.x2))
 
 
 @wf.kernel(checked=False)
@@ -132,10 +132,10 @@ def suppress_parts(given: Any, dealt: Any, sorting: Any, whole: Any, wanted: int
         for place in own.sorted(stop - start):
             if kept == wanted:
                 break
-            if table.boxes.corners[2, place] != STRUCK:
+            if table.boxes.corners[2, place] != SUPPRESSED:
                 box = table.boxes.get(place)
                 dealt.is_kept[table.sources[place]] = True
-                table.strike_rivals(box, reach_of(box, given.threshold, *levels), given.threshold)
+                table.suppress_neighbours(box, reach_of(box, given.threshold, *levels), given.threshold)
                 kept += 1
 
 

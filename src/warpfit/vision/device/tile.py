@@ -56,13 +56,13 @@ def settle_tile(
     """
     room.put(wf.thread_idx.x, threat)
     wf.warp_barrier()
-    rivals = _rivals(box, room, wf.warp_idx * wf.warp_size, wf.lane_idx if alive else 0, threshold)
+    suppressors = _suppressors(box, room, wf.warp_idx * wf.warp_size, wf.lane_idx if alive else 0, threshold)
     wf.warp_barrier()
 
     totals, total, won, place = wf.shared(wf.int32, warp_count()), wf.int32(0), False, wf.int32(0)
     for turn in range(wf.ceil_div(count, wf.warp_size)):
         if turn == wf.warp_idx:
-            winners = _settle_warp(alive, rivals)
+            winners = _settle_warp(alive, suppressors)
             won, place = bool(winners >> wf.lane_idx & 1), total + wf.popcount(winners & lanes_below())
             if won:
                 room.put(place, threat)
@@ -79,27 +79,27 @@ def settle_tile(
 
 def survives(box: Box, kept: Boxes, start: Any, stop: Any, threshold: Any) -> Any:
     for first in range(start, stop, wf.warp_size):
-        if _rivals(box, kept, first, min(stop - first, wf.warp_size), threshold):
+        if _suppressors(box, kept, first, min(stop - first, wf.warp_size), threshold):
             return False
     return True
 
 
-def _rivals(box: Box, others: Boxes, first: Any, count: Any, threshold: Any) -> Any:
+def _suppressors(box: Box, others: Boxes, first: Any, count: Any, threshold: Any) -> Any:
     """A bit for each of up to a warp of others that would suppress the box."""
     core, one = box.core(threshold), lanes_below().dtype(1)
-    near, rivals = one.dtype(0), one.dtype(0)
+    near, suppressors = one.dtype(0), one.dtype(0)
     for k in range(count):  # with no branch, so that its loads overlap
         # Doubles go straight to the exact test: several at once would not fit a small chip's registers.
         near |= one.dtype(others.corners.dtype == wf.float64 or others.get(first + k).reaches(core)) << k
     while near:
         k, near = wf.trailing_zeros(near), near & near - 1
-        rivals |= one.dtype(others.get(first + k).suppresses(box, threshold)) << k
-    return rivals
+        suppressors |= one.dtype(others.get(first + k).suppresses(box, threshold)) << k
+    return suppressors
 
 
-def _settle_warp(alive: Any, rivals: Any) -> Any:
+def _settle_warp(alive: Any, suppressors: Any) -> Any:
     """The lanes that greedy selection keeps. Each round makes at least one more lane's answer final."""
-    winners, before = wf.ballot(alive), rivals.dtype(0)
+    winners, before = wf.ballot(alive), suppressors.dtype(0)
     while winners != before:
-        winners, before = wf.ballot(alive and not rivals & winners), winners
+        winners, before = wf.ballot(alive and not suppressors & winners), winners
     return winners

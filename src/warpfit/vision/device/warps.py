@@ -1,8 +1,8 @@
 """Greedy NMS of a long list on a GPU, with a warp for each box.
 
-A box is kept exactly when none of its rivals is: the better boxes that would suppress it. So each warp
-finds its box's rivals and waits for their fates. There is no sweep and no N x N mask, and real chains of
-rivals are short. Blocks take boxes by ticket, best first, so they wait only for blocks that have started.
+A box is kept exactly when none of its suppressors is: the better boxes that would suppress it. So each warp
+finds its box's suppressors and waits until they are decided. There is no sweep and no N x N mask, and real
+chains are short. Blocks take boxes by ticket, best first, so they wait only for blocks that have started.
 """
 
 from typing import Any, NamedTuple
@@ -13,15 +13,15 @@ from warpfit.ops.device.lookback import take_ticket
 from warpfit.ops.device.select import select
 from warpfit.ops.tiles import Tile
 from warpfit.vision.device.boxes import Candidates
-from warpfit.vision.device.lineup import (
+from warpfit.vision.device.ranking import (
     DROPPED,
     KEPT,
     UNDECIDED,
-    line_up_by_counting,
-    line_up_in_cells,
+    rank_and_hash,
+    rank_by_counting,
 )
-from warpfit.vision.device.rivals import Search
 from warpfit.vision.device.rounds import decide_in_rounds
+from warpfit.vision.device.search import Search
 
 THREADS = 128
 ONE_KEPT = 1 << 32  # the ticket counter also tallies the boxes kept, above the tickets
@@ -38,19 +38,19 @@ def suppress_by_warps(
 ) -> None:
     """In a program."""
     if in_cells is None:
-        lineup, cells = line_up_by_counting(given), None
+        ranking, cells = rank_by_counting(given), None
     else:
-        lineup, cells = line_up_in_cells(given, *in_cells)
+        ranking, cells = rank_and_hash(given, *in_cells)
     threads = block_of(THREADS)
     if wf.this_chip.blocks_keep_running:
         blocks = wf.ceil_div(len(given.scores), threads // wf.warp_size)
         tickets = wf.scratch(wf.uint64, 1, zeroed=True)
-        decide[blocks, threads](lineup, cells, given.threshold, len(keep), tickets)
+        decide[blocks, threads](ranking, cells, given.threshold, len(keep), tickets)
     else:
-        decide_in_rounds(lineup, cells, given.threshold, threads)
+        decide_in_rounds(ranking, cells, given.threshold, threads)
     if padded:
         pad(keep)
-    select(lineup.fates, lineup.sources, keep, count, None, wf.uint32, SELECTING)
+    select(ranking.states, ranking.sources, keep, count, None, wf.uint32, SELECTING)
 
 
 @wf.kernel(checked=False)
@@ -60,29 +60,29 @@ def pad(keep: wf.Array) -> None:
 
 
 @wf.kernel(checked=False)
-def decide(lineup: Any, cells: Any, threshold: Any, wanted: int, tickets: wf.Array) -> None:
-    own_fates = wf.shared(wf.uint32, warp_count())  # a long chain goes far quicker through these
+def decide(ranking: Any, cells: Any, threshold: Any, wanted: int, tickets: wf.Array) -> None:
+    own_states = wf.shared(wf.uint32, warp_count())  # a long chain goes far quicker through these
     if wf.lane_idx == 0:
-        own_fates[wf.warp_idx] = UNDECIDED
+        own_states[wf.warp_idx] = UNDECIDED
     kept_already, ticket = divmod(take_ticket(tickets), ONE_KEPT)
     first = wf.uint32(ticket) * warp_count()
     rank = first + wf.warp_idx
-    if rank >= len(lineup.fates):
+    if rank >= len(ranking.states):
         return
 
-    def fate_of(other: Any) -> Any:
+    def state_of(other: Any) -> Any:
         if other >= first:
-            return wf.atomic_or(own_fates, other - first, 0)  # racecheck would object to a volatile load
-        return wf.load(lineup.fates, other, order="volatile")
+            return wf.atomic_or(own_states, other - first, 0)  # racecheck would object to a volatile load
+        return wf.load(ranking.states, other, order="volatile")
 
-    fate, box = lineup.fates[rank], lineup.boxes.get(rank)
-    if fate == UNDECIDED:
-        search = Search(rank, box, box.core(threshold), threshold, fate_of, wf.local(wf.uint32, 1))
-        is_dropped = kept_already >= wanted or search.finds_a_kept_rival(lineup.boxes, cells)
-        fate = wf.uint32(DROPPED if is_dropped else KEPT)
+    state, box = ranking.states[rank], ranking.boxes.get(rank)
+    if state == UNDECIDED:
+        search = Search(rank, box, box.core(threshold), threshold, state_of, wf.local(wf.uint32, 1))
+        is_dropped = kept_already >= wanted or search.finds_a_kept_suppressor(ranking.boxes, cells)
+        state = wf.uint32(DROPPED if is_dropped else KEPT)
     wf.warp_barrier()
     if wf.lane_idx == 0:
-        wf.atomic_exchange(own_fates, wf.warp_idx, fate)
-        wf.store(lineup.fates, rank, fate, order="volatile")
-        if fate == KEPT and wanted < len(lineup.fates):
+        wf.atomic_exchange(own_states, wf.warp_idx, state)
+        wf.store(ranking.states, rank, state, order="volatile")
+        if state == KEPT and wanted < len(ranking.states):
             wf.atomic_add(tickets, 0, ONE_KEPT)

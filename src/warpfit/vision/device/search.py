@@ -1,4 +1,4 @@
-"""A warp's search for a kept rival of its box: among all the better boxes, or in the cells within reach."""
+"""A warp's search for a kept suppressor of its box: among all the better boxes, or in a spatial hash."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,8 +7,8 @@ import warpfit as wf
 from warpfit.ops.block import warp_count
 from warpfit.ops.warp import lanes_below
 from warpfit.vision.device.boxes import Box, Boxes
-from warpfit.vision.device.cells import LAST_LEVEL, Reach, bucket_of, reach_of
-from warpfit.vision.device.lineup import DROPPED, KEPT, UNDECIDED, Cells
+from warpfit.vision.device.ranking import DROPPED, KEPT, UNDECIDED, SpatialHash
+from warpfit.vision.device.spatial_hash import LAST_LEVEL, Reach, bucket_of, reach_of
 
 NOBODY = 0xFFFFFFFF  # a rank below all
 AT_ONCE = 2  # boxes that a lane tests in a step
@@ -17,16 +17,16 @@ BOXES_FOR_A_CELL = 4  # looking one up costs about as much as testing these
 
 
 class Search(NamedTuple):
-    """Its methods give True once they have found a kept rival. Better boxes go first, being likelier."""
+    """Its methods give True once they have found a kept suppressor. Better boxes go first, being likelier."""
 
     rank: Any
     box: Box
     core: Box
     threshold: Any
-    fate_of: Callable[[Any], Any]
-    pending: Any  # a rival for each lane, not waited for until need be: meanwhile the search goes on
+    state_of: Callable[[Any], Any]
+    pending: Any  # a suppressor for each lane, not waited for until need be: meanwhile the search goes on
 
-    def finds_a_kept_rival(self, everyone: Boxes, cells: Cells | None) -> Any:
+    def finds_a_kept_suppressor(self, everyone: Boxes, cells: SpatialHash | None) -> Any:
         self.pending[0] = NOBODY
         if cells is None:
             return self.among_all(everyone, AT_ONCE_WITHOUT_CELLS) or self.among_pending()
@@ -43,7 +43,7 @@ class Search(NamedTuple):
                 return True
         return False
 
-    def in_cells(self, cells: Cells, reach: Reach) -> Any:
+    def in_cells(self, cells: SpatialHash, reach: Reach) -> Any:
         columns = wf.uint32(reach.across.most_cells(reach.lowest))
         area = columns * wf.uint32(reach.down.most_cells(reach.lowest))
         total = area * wf.uint32(reach.highest - reach.lowest + 1)
@@ -62,7 +62,7 @@ class Search(NamedTuple):
                 return True
         return False
 
-    def in_spans(self, cells: Cells, start: Any, stop: Any) -> Any:
+    def in_spans(self, cells: SpatialHash, start: Any, stop: Any) -> Any:
         """Each lane brings one. At every step, those with better boxes left share the lanes evenly."""
         board = wf.shared(wf.uint32, (warp_count(), wf.warp_size, 2))[wf.warp_idx]
         unfinished = wf.ballot(start < stop)
@@ -90,14 +90,17 @@ class Search(NamedTuple):
         near = [(other < self.rank) & boxes[k].reaches(self.core) for k, other in enumerate(others)]
         if not wf.ballot(any(near)):
             return False
-        rivals = wf.uint32(0)
+        suppressors = wf.uint32(0)
         for k, box in enumerate(boxes):
             if near[k] and box.suppresses(self.box, self.threshold):
-                rivals |= 1 << k
-        while wf.ballot(rivals):
-            if rivals and self.pending[0] == NOBODY:
-                self.pending[0], rivals = others[wf.trailing_zeros(rivals)], rivals & rivals - 1
-            if wf.ballot(rivals) and self.poll():
+                suppressors |= 1 << k
+        while wf.ballot(suppressors):
+            if suppressors and self.pending[0] == NOBODY:
+                self.pending[0], suppressors = (
+                    others[wf.trailing_zeros(suppressors)],
+                    suppressors & suppressors - 1,
+                )
+            if wf.ballot(suppressors) and self.poll():
                 return True
         return False
 
@@ -108,7 +111,7 @@ class Search(NamedTuple):
         return False
 
     def poll(self) -> Any:
-        fate = UNDECIDED if self.pending[0] == NOBODY else self.fate_of(self.pending[0])
-        if fate == DROPPED:
+        state = UNDECIDED if self.pending[0] == NOBODY else self.state_of(self.pending[0])
+        if state == DROPPED:
             self.pending[0] = NOBODY
-        return bool(wf.ballot(fate == KEPT))
+        return bool(wf.ballot(state == KEPT))

@@ -21,7 +21,7 @@ _Launch = CFUNCTYPE(c_int, c_void_p, c_void_p, _Dim3, _Dim3, c_longlong, c_void_
 _Resident = CFUNCTYPE(c_int, c_void_p, c_void_p, c_longlong)
 
 
-class Rehearsal:
+class DryRun:
     """For the host function of one kernel, which launches at most once and reads nothing."""
 
     def __init__(self, resident: Callable[[int], int]) -> None:

@@ -1,7 +1,7 @@
-"""Where a box's rivals can lie, so that a long list needs few tests.
+"""A spatial hash of boxes, so that a long list needs few tests.
 
 Level L is a grid with cells of side 2^L. A box belongs to the first level whose cells are longer than it,
-and there to the cell with its corner (x1, y1). Rivals overlap by a share of each one's width and height,
+and there to the cell with its corner (x1, y1). Neighbours overlap by a share of each one's width and height,
 which leaves a few levels, and a few cells on each. Cells are hashed, with the class, so neither the scale
 of the coordinates nor an outlier matters. No box here may be inert.
 """
@@ -57,15 +57,15 @@ def home_of(box: Box, buckets: Any) -> Any:
 
 
 class Extent(NamedTuple):
-    """Along one axis: where a box starts, the last place where a rival can, and a rival's greatest length."""
+    """Along one axis: where a box starts, the last place where a neighbour can, and its greatest length."""
 
     start: Any
     last_start: Any
     longest: Any
-    slack: Any  # the part of a rival that may stick out
+    slack: Any  # the part of a neighbour that may stick out
 
     def cells(self, level: Any) -> Any:
-        """The first and the last in which a rival on that level can start."""
+        """The first and the last in which a neighbour on that level can start."""
         scale = _cells_per_unit(level, self.start.dtype)
         first = _cell(self.start * scale - self.slack * min(1, self.longest * scale))
         return max(first, _cell(self.start * scale) - 1), _cell(self.last_start * scale)

@@ -9,29 +9,29 @@ from warpfit.ops.device.onesweep import Pairs, radix_sort
 from warpfit.ops.keys import order_key, ranked
 from warpfit.ops.tiles import Tile
 from warpfit.vision.device.boxes import Boxes, Candidates
-from warpfit.vision.device.cells import LAST_LEVEL, home_of, level_of, longest_side
+from warpfit.vision.device.spatial_hash import LAST_LEVEL, home_of, level_of, longest_side
 
-DROPPED, KEPT, UNDECIDED = range(3)  # once all are decided, the fates are a mask
+DROPPED, KEPT, UNDECIDED = range(3)  # once all are decided, the states are a mask
 COUNTED_AT_ONCE = 8
 UNSEARCHED = 0  # the bucket of the boxes that can suppress nothing
 
 
-class Lineup(NamedTuple):
+class Ranking(NamedTuple):
     """By rank."""
 
     sources: Any
     boxes: Boxes
-    fates: Any
+    states: Any
 
     def enter(self, given: Candidates, rank: Any, source: Any) -> Any:
         box = given.boxes.get(source)
-        fate = DROPPED if not given.passes(source) else KEPT if given.is_inert(box) else UNDECIDED
+        state = DROPPED if not given.passes(source) else KEPT if given.is_inert(box) else UNDECIDED
         self.boxes.put(rank, box)
-        self.fates[rank] = fate
-        return box, fate
+        self.states[rank] = state
+        return box, state
 
 
-class Cells(NamedTuple):
+class SpatialHash(NamedTuple):
     """The boxes by bucket, and within each by rank."""
 
     ranks: Any
@@ -43,20 +43,20 @@ class Cells(NamedTuple):
         return max(bucket, UNSEARCHED + 1)
 
 
-def _empty_lineup(given: Candidates) -> Lineup:
+def _empty_ranking(given: Candidates) -> Ranking:
     n = len(given.scores)
-    return Lineup(wf.scratch(wf.uint32, n), given.boxes.like(wf.scratch, n), wf.scratch(wf.uint32, n))
+    return Ranking(wf.scratch(wf.uint32, n), given.boxes.like(wf.scratch, n), wf.scratch(wf.uint32, n))
 
 
-def line_up_by_counting(given: Candidates) -> Lineup:
+def rank_by_counting(given: Candidates) -> Ranking:
     """In a program. Up to some thousands of boxes, one quadratic launch is quicker than a sort's five."""
-    lineup = _empty_lineup(given)
-    count_better[wf.ceil_div(len(given.scores), COUNTED_AT_ONCE), block_of(256)](given, lineup)
-    return lineup
+    ranking = _empty_ranking(given)
+    count_better[wf.ceil_div(len(given.scores), COUNTED_AT_ONCE), block_of(256)](given, ranking)
+    return ranking
 
 
 @wf.kernel(checked=False)
-def count_better(given: Any, lineup: Any) -> None:
+def count_better(given: Any, ranking: Any) -> None:
     t, first, n = wf.thread_idx.x, wf.block_idx.x * COUNTED_AT_ONCE, len(given.scores)
 
     def standing(i: Any) -> Any:
@@ -76,33 +76,33 @@ def count_better(given: Any, lineup: Any) -> None:
             wf.atomic_add(ranks, k, total)
     wf.barrier()
     if t < COUNTED_AT_ONCE and first + t < n:
-        lineup.sources[ranks[t]] = first + t
-        lineup.enter(given, ranks[t], first + t)
+        ranking.sources[ranks[t]] = first + t
+        ranking.enter(given, ranks[t], first + t)
 
 
-def line_up_in_cells(given: Candidates, bucket_bits: int, tile: Tile) -> tuple[Lineup, Cells]:
+def rank_and_hash(given: Candidates, bucket_bits: int, tile: Tile) -> tuple[Ranking, SpatialHash]:
     """In a program."""
-    n, lineup, scores = len(given.scores), _empty_lineup(given), given.scores
-    by_score = Pairs(wf.scratch(scores.dtype, n), lineup.sources)
+    n, ranking, scores = len(given.scores), _empty_ranking(given), given.scores
+    by_score = Pairs(wf.scratch(scores.dtype, n), ranking.sources)
     radix_sort(Pairs(scores, None), by_score, True, scores.dtype.bits, wf.uint32, tile)
 
     buckets = min(2 * covering(n), 1 << bucket_bits)
     spans, levels = wf.scratch(wf.uint32, (buckets, 2), zeroed=True), wf.scratch(wf.int32, 2, zeroed=True)
-    cells = Cells(wf.scratch(wf.uint32, n), given.boxes.like(wf.scratch, n), spans, levels)
+    cells = SpatialHash(wf.scratch(wf.uint32, n), given.boxes.like(wf.scratch, n), spans, levels)
     homes, sorted_homes = wf.scratch(wf.uint32, n), wf.scratch(wf.uint32, n)
-    find_homes(given, lineup, cells, homes)
+    find_homes(given, ranking, cells, homes)
     radix_sort(Pairs(homes, None), Pairs(sorted_homes, cells.ranks), False, bucket_bits, wf.uint32, tile)
-    fill_cells(lineup, cells, sorted_homes)
-    return lineup, cells
+    fill_cells(ranking, cells, sorted_homes)
+    return ranking, cells
 
 
 @wf.kernel(checked=False)
-def find_homes(given: Any, lineup: Any, cells: Any, homes: wf.Array) -> None:
+def find_homes(given: Any, ranking: Any, cells: Any, homes: wf.Array) -> None:
     lowest, highest = wf.int32(LAST_LEVEL), wf.int32(0)
     for rank in wf.grid(len(homes)):
-        box, fate = lineup.enter(given, rank, lineup.sources[rank])
-        homes[rank] = cells.bucket_for(home_of(box, len(cells.spans))) if fate == UNDECIDED else UNSEARCHED
-        if fate == UNDECIDED:
+        box, state = ranking.enter(given, rank, ranking.sources[rank])
+        homes[rank] = cells.bucket_for(home_of(box, len(cells.spans))) if state == UNDECIDED else UNSEARCHED
+        if state == UNDECIDED:
             level = level_of(longest_side(box))
             lowest, highest = min(lowest, level), max(highest, level)
     for k, extreme in enumerate((wf.warp_max(LAST_LEVEL - lowest), wf.warp_max(highest))):
@@ -111,9 +111,9 @@ def find_homes(given: Any, lineup: Any, cells: Any, homes: wf.Array) -> None:
 
 
 @wf.kernel(checked=False)
-def fill_cells(lineup: Any, cells: Any, homes: wf.Array) -> None:
+def fill_cells(ranking: Any, cells: Any, homes: wf.Array) -> None:
     for i in wf.grid(len(homes)):
-        cells.boxes.put(i, lineup.boxes.get(cells.ranks[i]))
+        cells.boxes.put(i, ranking.boxes.get(cells.ranks[i]))
         if i == 0 or homes[i - 1] != homes[i]:
             cells.spans[homes[i], 0] = i
         if i == len(homes) - 1 or homes[i + 1] != homes[i]:
