@@ -14,11 +14,5 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with _importing():
-        from warpfit.frameworks import OPERATORS, adapted
-
-        value = _import(name)
-    if name in OPERATORS:
-        value = adapted(value)
-        value.__module__ = __name__  # where pickle finds it
-    globals()[name] = value
+        value = globals()[name] = _import(name)
     return value

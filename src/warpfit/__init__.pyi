@@ -1,5 +1,14 @@
 # Every public name. `__init__.py` reads this file, and imports each name when it is first used.
 
+from .checking.subjects import check as check
+from .derived.operators import Operator as Operator, Plan as Plan, operator as operator
+from .derived.portable import (
+    dtype_of as dtype_of,
+    is_constant as is_constant,
+    moveaxis as moveaxis,
+    ravel as ravel,
+)
+from .derived.results import Result as Result
 from .errors import (
     ArgumentError as ArgumentError,
     ArgumentTypeError as ArgumentTypeError,
@@ -143,4 +152,4 @@ from .plan import (
 from .tuning.autotune import autotune as autotune
 from .vision.multiclass import multiclass_nms as multiclass_nms
 from .vision.nms import batched_nms as batched_nms, nms as nms, nms_padded as nms_padded
-from .vision.soft import soft_nms as soft_nms
+from .vision.soft import soft_nms as soft_nms, soft_nms_padded as soft_nms_padded

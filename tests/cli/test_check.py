@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 from warpfit import plan
 from warpfit.backends import nvrtc
+from warpfit.checking import readers, tools
+from warpfit.checking.cubin import read_cubin
+from warpfit.checking.symbols import brief, demangle, spellings
 from warpfit.cli import main
-from warpfit.cli.checking import readers, tools
-from warpfit.cli.checking.cubin import read_cubin
-from warpfit.cli.checking.symbols import brief, demangle, spellings
 
 DATA = Path(__file__).parents[1] / "data" / "check"
 KERNELS, HOST, NINJA = DATA / "kernels.cu", DATA / "host.cu", DATA / "ninja.log"

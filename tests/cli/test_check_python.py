@@ -1,6 +1,5 @@
 """`warpfit check` on warpfit's own kernels, programs and operators."""
 
-import inspect
 import json
 import sys
 from pathlib import Path
@@ -10,10 +9,12 @@ import pytest
 from click.testing import CliRunner
 
 import warpfit as wf
-from warpfit import frameworks, plan
+from warpfit import plan
 from warpfit.backends import nvrtc
 from warpfit.cli import main
-from warpfit.cli.operators import OPERATORS
+from warpfit.derived.examples import own_examples
+
+OPERATORS = own_examples()
 
 DATA = Path(__file__).parents[1] / "data" / "check"
 
@@ -282,15 +283,6 @@ def test_an_operator_is_checked_in_each_dtype():
 def test_every_operator():
     found = verdicts("operators", "--strict", chip=nvrtc.supported_architectures()[0])
     assert {verdict["call"].partition("(")[0] for verdict in found} == set(OPERATORS)
-
-
-def test_the_list_has_every_public_operator():
-    homes = {name: getattr(inspect.unwrap(getattr(wf, name)), "__module__", "") for name in wf.__all__}
-    written_in_the_language = {x for x in homes if homes[x].startswith(("warpfit.vision", "warpfit.ops"))}
-    operators = {x for x in written_in_the_language if not x.startswith(("warp_", "block_"))}
-    assert (
-        operators | {"sum", "max", "min", "mean"} == set(frameworks.OPERATORS) == set(OPERATORS) - {"compat"}
-    )
 
 
 def test_a_file_wins_over_an_operator():

@@ -7,7 +7,7 @@ from detections import DATA, load_list
 
 import warpfit as wf
 from warpfit.backends import nvrtc
-from warpfit.cli.checking import tools
+from warpfit.checking import tools
 from warpfit.plan import gpu_count
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cpp"

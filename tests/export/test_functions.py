@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 
 import warpfit as wf
 from warpfit.backends import nvrtc
+from warpfit.checking import tools
 from warpfit.cli import main
-from warpfit.cli.checking import tools
-from warpfit.cli.exportable import EXPORTABLE
+from warpfit.derived.examples import own_operators
 from warpfit.plan import read_ptxas_log
 
 needs_nvcc = pytest.mark.skipif(not tools.find("nvcc"), reason="needs nvcc")
@@ -145,7 +145,7 @@ def test_a_jetson_gets_nothing_that_cuda_10_lacks(tmp_path, dtype):
 
 @needs_nvcc
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [x for x in EXPORTABLE if x not in ("reduce", "scan")])
+@pytest.mark.parametrize("name", [x for x in own_operators() if x not in ("reduce", "scan")])
 def test_operators_for_the_oldest_chip_build_as_cxx14(export, tmp_path, name):
     _, source = export(
         name, nvrtc.supported_architectures()[0].replace("sm_50", "sm_53"), "--dtype", "float16"
@@ -185,7 +185,8 @@ def test_a_function_from_a_file(export, tmp_path):
         ("reduce", "give --op FILE.py:NAME"),
         ("sum --name int", "cannot name a function"),
         ("sum --name copy", "use one such as 'my_copy'"),
-        ("batched_nms --arg idxs=float32[n]", "classes are integers"),
+        ("nms --strides boxes=1", "give a tuple of 2"),
+        ("nms --strides boxes=1,n;exit", "a step, a name or a product"),
         ("compress --arg mask=None", "cannot make mask None"),
         ("sum --name ../up", "cannot name a function"),
         ("sum --target sim", "export writes CUDA, HIP or C"),
@@ -203,8 +204,6 @@ def test_bad_requests_write_nothing(tmp_path, arguments, message):
 
 def test_refusals(tmp_path):
     x = np.zeros((2, 2), np.float32)
-    with pytest.raises(wf.Error, match="export a kernel or program"):
-        wf.fuse(lambda x: x + 1).compile(x, target="cpu").export(tmp_path)
     built = saxpy.compile(1.0, x, x, target="cpu")
     for shapes, message in (({"z": (1,)}, "name some of x, y"), ({"x": "nm"}, "give a tuple of 2")):
         with pytest.raises(ValueError, match=message):

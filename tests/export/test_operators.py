@@ -3,11 +3,8 @@
 import numpy as np
 import pytest
 from detections import LISTS, edge_cases, load_list, plain_soft_nms
-from exported import FAILED_ASSERTION, Exported
+from exported import BAD_ARGUMENT, Exported
 from numpy.testing import assert_allclose, assert_array_equal
-
-from warpfit.cli.exportable import EXPORTABLE
-from warpfit.frameworks import OPERATORS
 
 LENGTHS = (1, 16, 100, 1000, 3000, 300_000, 4_200_000)
 slow = pytest.mark.slow
@@ -27,10 +24,6 @@ def values(*shape):
     return np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32)
 
 
-def test_every_operator_can_be_exported():
-    assert set(EXPORTABLE) == set(OPERATORS)
-
-
 def test_batched_nms_is_exact(built):
     nms = built("batched_nms")
     cases = [x for x in edge_cases() if x["dtype"] == "float32"]
@@ -45,7 +38,7 @@ def test_batched_nms_is_exact(built):
                 boxes=boxes, scores=scores, idxs=idxs, iou_threshold=float(case["iou_threshold"]), keep=keep
             )
             assert_array_equal(keep[:count], case["keep"][:room])
-    nms(FAILED_ASSERTION, boxes=boxes, scores=scores, idxs=idxs, iou_threshold=1.5, keep=keep)
+    nms(BAD_ARGUMENT, boxes=boxes, scores=scores, idxs=idxs, iou_threshold=1.5, keep=keep)
 
 
 @slow
@@ -80,7 +73,7 @@ def test_soft_nms(built):
     )
     options = {"sigma": 0.5, "iou_threshold": 0.3, "score_threshold": 0.001}
     (count,) = built("soft_nms")(
-        boxes=boxes, scores=scores, gaussian=False, indices=indices, decayed=decayed, **options
+        boxes=boxes, scores=scores, method=0, out_indices=indices, out_scores=decayed, **options
     )
     expected = plain_soft_nms(boxes, scores, method="linear", **options)
     assert_array_equal(indices[:count], expected[0])
@@ -179,4 +172,4 @@ def test_topk(built):
         x, top, indices = values(3, n), np.empty((3, k), "f4"), np.empty((3, k), np.int64)
         topk(x=x, largest=False, values=top, indices=indices)
         assert_array_equal(indices, np.argsort(x, kind="stable")[:, :k])
-    topk(FAILED_ASSERTION, x=values(3, 9), largest=False, values=top, indices=indices)
+    topk(BAD_ARGUMENT, x=values(3, 9), largest=False, values=top, indices=indices)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from detections import load_list
 from numpy.testing import assert_array_equal
+from user_operators import areas, extreme_boxes, flip
 
 import warpfit as wf
 from warpfit.compat import onnx, ultralytics
@@ -98,10 +99,60 @@ def test_jax_arrays_are_read_and_never_written():
     assert x.tolist() == [1, 2, 3, 4]
 
 
-def test_tracing_is_refused():
-    for function in (wf.sum, wf.fuse(lambda x: x.sum()), lambda x: first_doubled(x, None)):
-        with pytest.raises(TypeError, match="being traced by JAX"):
-            jax.grad(function)(jnp.ones(3))
+def boxes_and_scores(n):
+    data = load_list("eval_multilabel")
+    return jnp.asarray(data["boxes"][:n]), jnp.asarray(data["scores"][:n])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda b, s: wf.nms_padded(b, s, 0.7, score_threshold=0.01),
+        lambda b, s: wf.topk(s, min(len(s), 5)),
+        lambda b, s: areas(b, 2.0),
+        lambda b, s: extreme_boxes(b + 1, min(len(s), 3), end="small"),
+        lambda b, s: wf.multiclass_nms(b[None], s[None, :, None], score_threshold=0.1, iou_threshold=0.5),
+        lambda b, s: (wf.sum(s > 0.1), wf.argsort(b, 0), wf.compress_padded(s > 0.1, b, 0)),
+        wf.fuse(lambda b, s: {"x": b[:, :2] * s[:, None], "n": (s > 0.1).sum()}),
+    ],
+)
+def test_under_jit_it_is_a_custom_call_with_the_eager_results(call):
+    for n in (3000, 100, 0):
+        arrays = boxes_and_scores(n)
+        text = jax.jit(call).lower(*arrays).as_text()
+        assert "custom_call @warpfit" in text and "callback" not in text
+        found, expected = (jax.tree.leaves(f(*arrays)) for f in (jax.jit(call), call))
+        assert [x.dtype for x in found] == [x.dtype for x in expected]
+        for mine, theirs in zip(found, expected, strict=True):
+            assert_jax_equal(mine, theirs)
+
+
+def test_vmap_scan_x64_and_gradients_through_indices():
+    x = jnp.asarray(np.random.default_rng(0).random((3, 8), np.float32))
+    assert_jax_equal(jax.vmap(flip, 1)(x), x.T[:, ::-1])
+    assert_jax_equal(jax.lax.scan(lambda y, _: (flip(y) + 1, None), x[0], length=2)[0], x[0] + 1 + 1)
+    assert_jax_equal(jax.grad(lambda y: y[wf.argmax(y)])(x[0]), x[0] == x[0].max())
+    with jax.enable_x64(True):
+        assert jax.jit(wf.argmax)(x).dtype == jnp.int64
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda b, s: jax.grad(wf.sum)(s), "no backward pass"),
+        (lambda b, s: jax.grad(wf.fuse(lambda x: x.sum()))(s), "no backward pass"),
+        (
+            lambda b, s: jax.jit(lambda x: first_doubled(x, None))(s),
+            "being traced by JAX.*declare a @wf.operator",
+        ),
+        (lambda b, s: jax.jit(wf.nms_padded)(b, s, 0.5), "iou_threshold is being traced.*static_argnames"),
+        (lambda b, s: jax.jit(lambda b: wf.nms(b, s, 0.5))(b), "use its padded form"),
+        (lambda b, s: jax.jit(lambda b: wf.nms_padded(b, s[1:], 0.5))(b), "one for each of the 9 boxes"),
+    ],
+)
+def test_what_jax_cannot_trace_is_refused(call, message):
+    with pytest.raises(wf.Error, match=message):
+        call(*boxes_and_scores(9))
 
 
 @pytest.mark.gpu

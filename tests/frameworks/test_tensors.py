@@ -1,5 +1,7 @@
 """What PyTorch knows of a tensor or a call, and a kernel would not."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import warpfit as wf
@@ -40,15 +42,33 @@ def test_freed_memory_is_refused(call, start):
         call(x)
 
 
-def test_a_fake_tensor_is_refused(call):
-    with FakeTensorMode(), pytest.raises(wf.Error, match="FakeTensor"):
-        call(torch.ones(3))
+def test_a_fake_tensor_gives_a_fake_result_or_is_refused(call):
+    with (
+        FakeTensorMode(),
+        pytest.raises(wf.Error, match="FakeTensor") if call is by_kernel else nullcontext(),
+    ):
+        assert call(torch.ones(3)).shape == (3,)
 
 
 @pytest.mark.parametrize("name", ["functionalize", "vmap"])
-def test_a_transform_is_refused(call, name):
-    with pytest.raises(wf.Error, match=name):
-        getattr(torch.func, name)(call)(torch.ones((2, 3) if name == "vmap" else 3))
+def test_a_transform_is_right_or_refused(call, name):
+    x = torch.arange(6.0).view(2, 3)
+    with pytest.raises(wf.Error, match=name) if call is by_kernel else nullcontext():
+        found = getattr(torch.func, name)(call)(x if name == "vmap" else x[1])
+        assert (found[1] if name == "vmap" else found).tolist() == call(x[1]).tolist()
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, torch.vmap])
+def test_no_transform_loses_a_derivative(call, inner):
+    x = torch.ones((1, 3) if inner is torch.vmap else 3)
+    for transformed in (
+        lambda: torch.func.jvp(inner(call), (x,), (x,)),
+        lambda: torch.func.vjp(inner(call), x),
+    ):
+        with pytest.raises(wf.Error):
+            transformed()
+    with pytest.raises((wf.Error, RuntimeError), match=r"gradient|vmap|no autograd formula"):
+        inner(call)(x.requires_grad_()).sum().backward()
 
 
 @pytest.mark.parametrize("name", ["jit.trace", "make_fx"])

@@ -4,15 +4,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from user_operators import areas, extreme_boxes, mirror
 
 import warpfit as wf
-from warpfit.frameworks import OPERATORS
+from warpfit.derived.examples import own_operators
+
+OPERATORS = own_operators()
+VARYING = {"nms", "batched_nms", "soft_nms", "compress", "flatnonzero"}
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.slow]
 torch = pytest.importorskip("torch")
 
+from torch.utils._pytree import tree_map  # noqa: E402
+
 from warpfit.compat.torch import register  # noqa: E402
-from warpfit.frameworks.torch_ops import number_of  # noqa: E402
+from warpfit.derived.torch_ops import number_of  # noqa: E402
 
 
 def larger(a, b):
@@ -35,6 +41,7 @@ CALLS = {
     "nms_padded": lambda f, b, s, c: f(b, s, 0.5, idxs=c, score_threshold=0.2),
     "multiclass_nms": lambda f, b, s, c: f(b[None], b[None] / 40, score_threshold=0.5, iou_threshold=0.5),
     "soft_nms": lambda f, b, s, c: f(b, s, method="linear"),
+    "soft_nms_padded": lambda f, b, s, c: f(b, s, max_detections=100),
     "sum": lambda f, b, s, c: f(c > 0),
     "max": lambda f, b, s, c: f(b, -1),
     "min": lambda f, b, s, c: f(b.view(-1, 2, 2).permute(2, 1, 0), (1,), keepdims=True),
@@ -80,6 +87,74 @@ def test_opcheck(name, device):
     assert set(CALLS[name](opcheck, *inputs(device)).values()) == {"SUCCESS"}
 
 
+@pytest.mark.parametrize("name", OPERATORS)
+def test_vmap(name, device):
+    def call(*arrays):
+        return CALLS[name](getattr(wf, name), *arrays)
+
+    boxes, scores, classes = inputs(device)
+    batch = torch.stack([boxes, boxes.flip(0) * 2], 1), torch.stack([scores, 1 - scores])
+    if name in VARYING:
+        with pytest.raises(ValueError, match="use its padded form"):
+            torch.vmap(call, (1, 0, 0))(*batch, classes.expand(2, -1))
+        return
+    found = torch.vmap(call, (1, 0, None))(*batch, classes)
+    for k in range(2):
+        expected = call(batch[0][:, k], batch[1][k], classes)
+        torch.testing.assert_close(tree_map(lambda x, k=k: x[k], found), expected)
+
+
+@wf.fuse
+def softmax_and_peak(x, gain):
+    peak = x.max(-1, keepdims=True)
+    return wf.exp(gain * (x - peak)) / wf.exp(gain * (x - peak)).sum(-1, keepdims=True), peak
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_users_operators_and_fused_functions_in_a_full_graph(device, backend):
+    def model(boxes):
+        found = extreme_boxes(boxes * boxes, 3, end="small")
+        return found.indices + 1, areas(boxes, 2.0), *softmax_and_peak(boxes.T, 0.5)
+
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    for n in (90, 60):
+        torch.testing.assert_close(compiled(inputs(device, n)[0]), model(inputs(device, n)[0]))
+
+
+def test_lengths_stay_symbolic():
+    class Model(torch.nn.Module):
+        def forward(self, boxes, scores, classes):
+            keep = wf.nms(boxes, scores, 0.5, max_detections=70)
+            return (
+                wf.topk(scores[keep], 2).values,
+                wf.sum(areas(boxes[keep])),
+                wf.nms_padded(boxes, scores, 0.5),
+            )
+
+    n, others = torch.export.Dim("n"), inputs("cpu", 600)
+    exported = torch.export.export(Model(), inputs("cpu"), dynamic_shapes=[{0: n}] * 3)
+    assert_same(exported.module()(*others), Model()(*others))
+
+
+def test_a_fused_function_that_captures_a_tensor_breaks_the_graph():
+    weights = torch.ones(3)
+    weighted = wf.fuse(lambda x: x * weights)
+    compiled = torch.compile(
+        lambda x: (weights.add_(1), weighted(x), weights.add_(1))[1], backend="aot_eager"
+    )
+    assert [compiled(torch.ones(3))[0].item() for _ in range(2)] == [2, 4]
+
+
+def test_an_operator_cannot_hide_a_write():
+    @wf.operator
+    def sly(x):
+        return wf.Result(x.dtype, x.shape), lambda out: mirror(out, x)
+
+    with pytest.raises(ValueError, match="sly writes to an argument"):
+        torch.compile(sly, backend="aot_eager")(torch.ones(3))
+
+
 class PostProcess(torch.nn.Module):
     def forward(self, boxes, scores, classes):
         return boxes[wf.batched_nms(boxes * 2, scores.sigmoid(), classes, 0.5)].sum(1)
@@ -112,9 +187,7 @@ def test_autocast_changes_nothing(device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "name", sorted({*OPERATORS} - {"nms", "batched_nms", "soft_nms", "compress", "flatnonzero"})
-)
+@pytest.mark.parametrize("name", sorted({*OPERATORS} - VARYING))
 def test_fixed_shapes_replay_in_a_graph_from_a_side_stream(name, capture):
     arrays = inputs("cuda")
     CALLS[name](getattr(wf, name), *arrays)

@@ -179,7 +179,7 @@ def test_a_child_forked_while_another_thread_loads_an_operator(tmp_path):
         x = np.arange(5.0)
         thread = threading.Thread(target=lambda: wf.argmax(x))
         thread.start()
-        while "warpfit.frameworks" not in sys.modules:
+        while "warpfit.derived" not in sys.modules:
             time.sleep(0.001)
         if not (child := os.fork()):
             signal.alarm(120)

@@ -277,4 +277,4 @@ def test_ever_new_constants_are_warned_of_and_forgotten(monkeypatch):
     with pytest.warns(RuntimeWarning, match="apply has been compiled 4 times.*run-time argument") as caught:
         assert [compiled(len, str(k)) for k in range(9)] == [1] * 9
     assert len(caught) == 1
-    assert len(compiled._routes) == 4
+    assert len(compiled.dispatcher._routes) == 4

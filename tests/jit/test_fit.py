@@ -9,8 +9,10 @@ import pytest
 
 import warpfit as wf
 from warpfit.backends import nvrtc
-from warpfit.cli.operators import OPERATORS
+from warpfit.derived.examples import own_examples
 from warpfit.plan import read_ptxas_log
+
+OPERATORS = own_examples()
 
 X = np.ones(4096, np.float32)
 
@@ -156,14 +158,14 @@ def test_a_cooperative_grid_is_no_larger_than_the_chip_holds():
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_every_operator_fits_every_chip_without_spilling(operator, chip):
     """The oldest chips and the newest get every example, and the others a quarter each."""
-    chips, examples = nvrtc.supported_architectures(), list(OPERATORS[operator]())
+    chips, examples = nvrtc.supported_architectures(), OPERATORS[operator]
     for example in examples if chip in ("sm_53", chips[-1]) else examples[chips.index(chip) % 4 :: 4]:
         for kernel in example.compile(chip).kernels:
             used = kernel.resources
             assert wf.occupancy(
                 chip, registers=used.registers, threads=kernel.threads, shared_bytes=used.shared_bytes
             ).blocks_per_sm
-            assert used.spill_bytes == 0, f"{kernel.name} for {example.description}"
+            assert used.spill_bytes == 0, f"{kernel.name} for {example}"
 
 
 @pytest.mark.gpu

@@ -10,9 +10,11 @@ from click.testing import CliRunner
 import warpfit as wf
 from warpfit.backends import hip
 from warpfit.cli import main
-from warpfit.cli.operators import OPERATORS
+from warpfit.derived.examples import own_examples
 from warpfit.plan import kernel_occupancy
 from warpfit.plan.remarks import read_amd_remarks
+
+OPERATORS = own_examples()
 
 pytest.importorskip("ziglang")
 
@@ -83,12 +85,12 @@ def fits(example, chip):
     for kernel in example.compile(chip).kernels:
         used = kernel.resources
         assert kernel_occupancy(wf.chip(chip), used, kernel.threads).blocks_per_sm
-        assert used.spill_bytes == 0, f"{kernel.name} for {example.description}"
+        assert used.spill_bytes == 0, f"{kernel.name} for {example}"
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_every_operator_compiles(operator):
-    examples = list(OPERATORS[operator]())
+    examples = OPERATORS[operator]
     fits(examples[len(examples) // 2], "gfx942")
 
 
@@ -97,7 +99,7 @@ def test_every_operator_compiles(operator):
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_every_operator_fits_every_chip_without_spilling(operator, chip):
     """Each chip gets a third of the examples, from the last, which is the hungriest."""
-    examples = list(OPERATORS[operator]())
+    examples = OPERATORS[operator]
     for example in examples[::-1][CHIPS.index(chip) :: 3]:
         fits(example, chip)
 

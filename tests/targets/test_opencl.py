@@ -14,10 +14,12 @@ from unusual_chips import NVIDIA_OPENCL, SMALL
 
 import warpfit as wf
 from warpfit.backends import opencl as backends
-from warpfit.cli.checking import tools
-from warpfit.cli.operators import OPERATORS
+from warpfit.checking import tools
+from warpfit.derived.examples import own_examples
 from warpfit.emit.opencl import OpenCLPrinter
 from warpfit.plan.opencl import Abilities, devices, pyopencl
+
+OPERATORS = own_examples()
 
 skip_without_opencl()
 cl = pyopencl()
@@ -167,8 +169,8 @@ def test_what_a_device_lacks_is_refused_by_name(lacking):
 @pytest.mark.slow
 def test_nms_needs_neither_float64_nor_wide_atomics(lacking):
     lacking("cl_khr_fp64", "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics")
-    for example in OPERATORS["batched_nms"]():
-        if example.description in ("5,000 float32 boxes", "100,000 float16 boxes"):
+    for example in OPERATORS["batched_nms"]:
+        if example in ("5,000 float32 boxes", "100,000 float16 boxes"):
             assert "double" not in example.compile("opencl").source
 
 
@@ -262,11 +264,11 @@ def test_limits_come_from_the_device(tmp_path):
 @pytest.mark.parametrize("lanes", [1, 16, 64])
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_every_operator_fits_64_work_items_and_16_kib(operator, lanes):
-    examples = list(OPERATORS[operator]())
+    examples = OPERATORS[operator]
     with wf.target("opencl" if lanes == 1 == wf.chip("opencl").warp_size else "cpu", chip=_small_chip(lanes)):
         for example in examples[-1::-3]:
             for kernel in example.compile(None).kernels:
-                assert kernel.threads <= 64 and kernel.resources.shared_bytes <= 16_384, example.description
+                assert kernel.threads <= 64 and kernel.resources.shared_bytes <= 16_384, example
 
 
 def _small_chip(lanes):

@@ -6,4 +6,4 @@ from warpfit.vision import nms
 @pytest.fixture
 def always_in_cells(monkeypatch):
     """Short lists take the way of long ones, where the checker and the reference can keep up."""
-    monkeypatch.setattr(nms, "SIZES", (0, 0, nms.SIZES[-1]))
+    monkeypatch.setattr(nms, "SIZE_CLASSES", nms.SIZE_CLASSES[-1:])

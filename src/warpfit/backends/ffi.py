@@ -119,6 +119,26 @@ class HostFunction:
     returns_tuple: bool
 
 
+def variant(
+    key: Key, host: HostFunction, device: int, kernels: Sequence[LoadedKernel], mode: Mode
+) -> _Variant:
+    library = cc.load_library(host.image)
+    formats = (
+        "d" if x.is_float else "?7x" if x is t.bool_ else "Q" if x is t.uint64 else "q" for x in host.results
+    )
+    return _Variant(
+        key=key.packed,
+        measure=cc.address_of(library, "wf_measure"),
+        run=cc.address_of(library, "wf_run"),
+        device=device,
+        kernels=(LoadedKernel * len(kernels))(*kernels),
+        written=sum(1 << position for position in host.written),
+        layout=(" " * host.returns_tuple + "".join(formats)).encode(),
+        result_count=len(host.results),
+        mode=mode,
+    )
+
+
 class Variants:
     """The compiled forms of one function. Native code picks among them, so a call costs little Python."""
 
@@ -134,28 +154,12 @@ class Variants:
     def add(
         self, key: Key, host: HostFunction, device: int, kernels: Sequence[LoadedKernel], mode: Mode
     ) -> None:
-        library = cc.load_library(host.image)
-        formats = (
-            "d" if x.is_float else "?7x" if x is t.bool_ else "Q" if x is t.uint64 else "q"
-            for x in host.results
-        )
-        variant = _Variant(
-            key=key.packed,
-            measure=cc.address_of(library, "wf_measure"),
-            run=cc.address_of(library, "wf_run"),
-            device=device,
-            kernels=(LoadedKernel * len(kernels))(*kernels),
-            written=sum(1 << position for position in host.written),
-            layout=(" " * host.returns_tuple + "".join(formats)).encode(),
-            result_count=len(host.results),
-            mode=mode,
-        )
-        self._variants.append(variant)
+        self._variants.append(added := variant(key, host, device, kernels, mode))
         self.written |= host.written
         self.returns_floats |= any(x.is_float for x in host.results)
         written = (key.arguments[k] for k in host.written)
         self.writes_floats |= any(isinstance(x, ArrayKey) and x.dtype and x.dtype.is_float for x in written)
-        _entry()[1](ctypes.byref(self._list), ctypes.byref(variant))
+        _entry()[1](ctypes.byref(self._list), ctypes.byref(added))
 
 
 def outcome(reply: bytes) -> Any:

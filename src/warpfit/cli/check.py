@@ -1,5 +1,6 @@
 """`warpfit check`: will these kernels launch on those chips?"""
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -53,17 +54,18 @@ def check(
 
     FILE is a .cu, .ptx or .cubin file, a library or object with GPU code in it, or a build log with
     `ptxas -v` lines or AMD's resource remarks ("-" reads one from standard input). Or it is a .py file,
-    which is imported for its warpfit kernels and programs (FILE.py:NAME picks one); the name of an
+    which is imported for its warpfit kernels, programs and operators (FILE.py:NAME picks one); the name of an
     operator, such as nms; or "operators" for all of them.
 
     Exits with 1 if a kernel cannot launch, and with 2 for bad input.
     """
     # Imported here so that the other commands start without an ELF parser.
-    from warpfit.cli import arguments
-    from warpfit.cli.checking import launches, report, request, subjects
+    from warpfit.checking import arguments, launches, request, subjects
+    from warpfit.cli import progress, report
 
     wanted = request.Request(request.targets(chips), include_dirs, defines, options)
-    rules = subjects.Options(wanted, launches.Launches(blocks, shared), arguments.Arguments(args), strict)
+    given = launches.Launches(blocks, shared), arguments.Arguments(args)
+    rules = subjects.Options(wanted, *given, strict, partial(click.echo, err=True), progress.compiling)
     results = subjects.judge_all(files, rules)
     (report.print_json if as_json else report.print_text)(results)
     if any(result.status == "fail" for result in results):

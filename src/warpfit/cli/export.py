@@ -1,18 +1,17 @@
-"""`warpfit export`: an operator, a kernel or a program as plain source."""
+"""`warpfit export`: an operator or a function of the user's, as plain source."""
 
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from warpfit.cli.arguments import Arguments, Call
-from warpfit.cli.exportable import EXPORTABLE
-from warpfit.cli.modules import FILE_AND_NAME, Function, import_file, read_functions
+from warpfit.checking.arguments import Arguments, Call
+from warpfit.checking.modules import FILE_AND_NAME, Function, import_file, read_functions
+from warpfit.derived.examples import ArraySpec, Template, own_operators
+from warpfit.derived.exporting import export_operator
+from warpfit.derived.operators import Operator
 from warpfit.errors import ArgumentError
 from warpfit.ir import types as t
-from warpfit.ops.arguments import sum_type
 from warpfit.plan import gpu_count
 
 
@@ -40,6 +39,12 @@ from warpfit.plan import gpu_count
     help="An argument, as in 'x=float16[rows,:,4]', multi_label=False or bias=None; repeatable.",
 )
 @click.option(
+    "--strides",
+    multiple=True,
+    metavar="NAME=STEPS",
+    help="An array's layout in elements, as in 'boxes=84*anchors,1,anchors'; repeatable. [default: dense]",
+)
+@click.option(
     "--dtype", type=click.Choice(list(t.BY_NAME)), help="Of an operator's input. [default: float32]"
 )
 @click.option("--rows", is_flag=True, help="Make an array operator work on each row of a matrix.")
@@ -50,80 +55,72 @@ def export(
     output: Path,
     name: str | None,
     args: tuple[str, ...],
+    strides: tuple[str, ...],
     dtype: str | None,
     rows: bool,
     op: str | None,
 ) -> None:
     """Write a C header and a .cu, .hip or .c file that build with no warpfit.
 
-    It takes an operator, such as nms, or a kernel or program of a Python file. Needs no GPU.
+    It takes an operator, such as nms, or a kernel, program, operator or fused function of a Python file.
+    Needs no GPU.
     """
     if not (target or gpu_count()):
         raise ArgumentError(
             "there is no GPU here to export for; name a chip or the CPU, as in --target sm_53"
         )
-    if subject in EXPORTABLE:
-        function, call = _operator(subject, args, t.BY_NAME[dtype or "float32"], rows, op)
+    function, arguments, target = _function(subject), Arguments(args), target or "cuda"
+    arguments.require_matches([{function[0]: function[1]}])
+    layouts = {x.partition("=")[0].strip(): x.partition("=")[2].strip("() ").split(",") for x in strides}
+    if isinstance(operator := function[1], Operator):
+        call = _call_of(operator, arguments, dtype, rows, op)
+        shapes = {**call.shapes(), **arguments.shapes(operator.results)}
+        paths = export_operator(operator, call.values(), target, output, name, shapes, layouts)
     elif dtype or rows or op:
         raise ArgumentError(
             f"--dtype, --rows and --op are for operators; describe {subject}'s arrays with --arg"
         )
     else:
-        function, call = _from_file(subject, args)
-    for path in call.compile(function, target or "cuda").export(output, name=name, shapes=call.shapes()):
+        call = arguments.call(*function)
+        shapes = {**arguments.shapes(["out"]), **call.shapes()}
+        paths = call.compile(function[1], target).export(output, name=name, shapes=shapes, strides=layouts)
+    for path in paths:
         click.echo(click.format_filename(path))
 
 
-def _from_file(subject: str, args: tuple[str, ...]) -> tuple[Function, Call]:
+def _function(subject: str) -> tuple[str, Function]:
     if not (python := FILE_AND_NAME.fullmatch(subject)):
+        if subject in (own := own_operators()):
+            return subject, own[subject]
         raise ArgumentError(
-            f"there is no operator {subject!r}; give FILE.py:NAME, or one of {', '.join(EXPORTABLE)}"
+            f"there is no operator {subject!r}; give FILE.py:NAME, or one of {', '.join(own)}"
         )
     functions = read_functions(Path(python[1]), python[2])
     if len(functions) > 1:
         raise ArgumentError(
             f"{subject} has {', '.join(functions)}; choose one, as in {subject}:{min(functions)}"
         )
-    ((name, function),) = functions.items()
-    return function, _call(name, function, args)
+    return functions.popitem()
 
 
-def _operator(
-    name: str, args: tuple[str, ...], dtype: t.DType, rows: bool, op: str | None
-) -> tuple[Function, Call]:
-    program, template = EXPORTABLE[name]
-    if "nms" in name and not dtype.is_float:
-        raise ArgumentError(f"{name} needs floats, not {dtype}; pass --dtype float32, say")
-    if rows and "..." not in template:
+def _call_of(
+    operator: Operator[...], arguments: Arguments, dtype: str | None, rows: bool, op: str | None
+) -> Call:
+    name, functions = operator.name, [k for k, x in operator.parameters.items() if x.kind == "function"]
+    if rows and "..." not in operator.template:
         raise ArgumentError(f"{name} does not work on rows; leave out --rows")
-    if op and "op" not in program.expected:
-        raise ArgumentError(f"--op is for reduce and scan, not {name}; leave it out")
-    if "op" in program.expected and not (op and any("identity" in x for x in args)):
-        raise ArgumentError(f"{name} needs an operator; give --op FILE.py:NAME and --arg identity=NUMBER")
-    dtypes = {"T": dtype, "S": sum_type(dtype, None), "M": dtype if dtype.is_float else t.float32}
-    text = re.sub(r"=([TSM])\[", lambda x: f"={dtypes[x[1]]}[", template)
-    arrays = text.replace("...]", "rows" * rows + "]").replace("...", "rows," * rows).split()
-    own = _call(name, program, (*arrays, *["op=None", "identity=0"] * bool(op)))
-    call = _call(name, program, (*arrays, *["op=None"] * bool(op), *args))
-    for parameter, spec in call.specs.items():
-        is_classes = parameter == "idxs" and re.fullmatch(r"u?int\d+\[n\]", str(spec))
-        is_array = parameter in own.shapes() or parameter in call.shapes()
-        if is_array and spec != own.specs[parameter] and not is_classes:
-            raise ArgumentError(f"--arg cannot make {parameter} {spec}; {_remedy(parameter, own, template)}")
-    return program, replace(call, specs=call.specs | {"op": _read_op(op)}) if op else call
-
-
-def _remedy(parameter: str, own: Call, template: str) -> str:
-    if parameter == "idxs":
-        return "classes are integers, as in int32[n]"
-    options = " and ".join(["--dtype"] + ["--rows"] * ("..." in template))
-    return f"it is {own.specs[parameter]}, and only {options} can change the arrays of this operator"
-
-
-def _call(name: str, function: Function, args: tuple[str, ...]) -> Call:
-    arguments = Arguments(args)
-    arguments.require_matches([{name: function}])
-    return arguments.call(name, function)
+    if dtype and "=T[" not in operator.template:
+        raise ArgumentError(f"{name} has no template with a T in it; describe its arrays with --arg")
+    if bool(op) != bool(functions):
+        remedy = "give --op FILE.py:NAME and --arg identity=NUMBER" if functions else "leave out --op"
+        raise ArgumentError(f"{name} takes {'a' if functions else 'no'} function; {remedy}")
+    own = Template.of(operator, dtype or "float32", rows).arguments
+    call = arguments.call(name, operator, own | {x: _read_op(op) for x in functions if op})
+    for parameter, spec in own.items():
+        found = call.specs[parameter]
+        if isinstance(spec, ArraySpec) and getattr(found, "shape", None) != spec.shape:
+            raise ArgumentError(f"--arg cannot make {parameter} {found}; it is {spec}, in some dtype")
+    return call
 
 
 def _read_op(spelled: str) -> Any:

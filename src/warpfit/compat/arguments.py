@@ -5,11 +5,13 @@ from typing import Any
 
 import warpfit as wf
 from warpfit.compat.device.per_class import choose_by_class
+from warpfit.derived.parameters import integer, real
 from warpfit.errors import ArgumentError
 from warpfit.jit.arrays import empty_like, library_of
-from warpfit.ops.arguments import integer
 from warpfit.vision.arguments import float_type, number
 from warpfit.vision.device.boxes import MOST_BOXES
+
+EXAMPLES = [{"dtype": "float16"}, {"dtype": "float32"}]
 
 
 def scalar(name: str, value: Any) -> Any:
@@ -22,7 +24,7 @@ def scalar(name: str, value: Any) -> Any:
 
 
 def one_number(name: str, value: Any) -> float:
-    return number(name, scalar(name, value))
+    return number(name, float(real(name, scalar(name, value))))
 
 
 def one_integer(name: str, value: Any) -> int:

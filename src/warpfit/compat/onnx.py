@@ -3,10 +3,10 @@
 from typing import Any
 
 import warpfit as wf
-from warpfit.compat.arguments import choose_in_each_class, one_integer, one_number, scalar
+from warpfit.compat.arguments import EXAMPLES, choose_in_each_class, one_integer, one_number
 from warpfit.compat.device.per_class import list_triples
+from warpfit.derived.door import adapter
 from warpfit.errors import ArgumentError
-from warpfit.frameworks import adapted
 from warpfit.jit.arrays import empty_like
 from warpfit.vision.arguments import fraction
 from warpfit.vision.device.head import BOX_FORMATS
@@ -14,7 +14,7 @@ from warpfit.vision.device.head import BOX_FORMATS
 __all__ = ["non_max_suppression"]
 
 
-@adapted
+@adapter("boxes=T[2,900,4] scores=T[2,80,900] max_output_boxes_per_class=100 score_threshold=0.25", EXAMPLES)
 def non_max_suppression(
     boxes: wf.Array,
     scores: wf.Array,
@@ -28,7 +28,7 @@ def non_max_suppression(
     `boxes` is (B, N, 4) and `scores` is (B, C, N). As in ONNX, the default limit selects nothing.
     """
     most = one_integer("max_output_boxes_per_class", max_output_boxes_per_class)
-    iou = fraction("iou_threshold", scalar("iou_threshold", iou_threshold))
+    iou = fraction("iou_threshold", one_number("iou_threshold", iou_threshold))
     floor = None if score_threshold is None else one_number("score_threshold", score_threshold)
     if center_point_box not in (0, 1):
         raise ArgumentError(f"center_point_box is {center_point_box!r}; pass 0 for corners or 1 for centres")

@@ -7,22 +7,35 @@ from typing import Any
 
 import torch
 
-import warpfit.frameworks.torch_ops  # noqa: F401
+from warpfit.derived.examples import own_operators
+from warpfit.derived.operators import Operator
+from warpfit.derived.parameters import Parameter
+from warpfit.derived.torch_ops import op_name
+from warpfit.derived.torch_schemas import schema_for
 from warpfit.errors import ArgumentError, ArgumentTypeError
-from warpfit.frameworks.torch_schemas import schema_for
 from warpfit.jit.functions import Kernel, Program
 from warpfit.jit.tensors import is_tracked, lost_gradient
 
 __all__ = ["register"]
 
+for _operator in own_operators().values():
+    op_name(_operator.id)
+
 
 def register(
-    function: Kernel[...] | Program[..., None], name: str | None = None, *, mutates: Collection[str]
+    function: Kernel[...] | Program[..., None] | Operator[...],
+    name: str | None = None,
+    *,
+    mutates: Collection[str] = (),
 ) -> Any:
     """Makes a kernel or program a custom op, for `torch.compile`. `mutates` names the arrays that it writes.
 
     `name` is "namespace::name"; by default, the function's own in the namespace "warpfit_kernels".
+    An operator needs this only before a model that was exported with it is loaded.
     """
+    if isinstance(function, Operator):
+        op_name(function.id)
+        return function
     if not isinstance(function, (Kernel, Program)):
         raise ArgumentTypeError(f"register takes a kernel or a program, not a {type(function).__name__}")
     written = [mutates] if isinstance(mutates, str) else list(mutates)
@@ -37,14 +50,12 @@ def register(
             raise ArgumentTypeError(
                 f"{function.name} returns a number, which an op cannot; write it to an array"
             )
-        if undeclared := function._written().difference(written):
+        if undeclared := function.dispatcher.written.difference(written):
             raise ArgumentError(
                 f"{function.name} also writes {', '.join(sorted(undeclared))}; add that to mutates"
             )
 
-    parameters = [
-        x.replace(annotation=function.annotation(x.name)) for x in function.signature.parameters.values()
-    ]
+    parameters = [Parameter.of(x, function.annotation(k)) for k, x in function.signature.parameters.items()]
     schema, names = schema_for(parameters, "()", written), [x.name for x in parameters]
     op = torch.library.custom_op(
         name or f"warpfit_kernels::{function.name}", run, mutates_args=written, schema=schema

@@ -8,20 +8,19 @@ import math
 from typing import Any
 
 import warpfit as wf
-from warpfit.compat.arguments import check_length, choose_in_each_class, one_integer, one_number
+from warpfit.compat.arguments import EXAMPLES, check_length, choose_in_each_class, one_integer, one_number
 from warpfit.compat.device.labelled_rows import suppress_rows
 from warpfit.compat.device.per_class import list_by_image, list_triples
 from warpfit.compat.device.valid_rows import MOST_COLUMNS, sift
+from warpfit.derived.door import adapter
 from warpfit.errors import ArgumentError, ArgumentTypeError
-from warpfit.frameworks import adapted
 from warpfit.jit.arrays import dtype_of, empty_like, merged
-from warpfit.ops.arguments import integer
 from warpfit.vision.arguments import float_type
 
 __all__ = ["all_class_non_max_suppression", "get_valid_counts", "non_max_suppression"]
 
 
-@adapted
+@adapter("data=T[2,900,6]", EXAMPLES)
 def get_valid_counts(
     data: wf.Array, score_threshold: Any = 0, id_index: int = 0, score_index: int = 1
 ) -> Any:
@@ -37,11 +36,11 @@ def get_valid_counts(
     return count, out, indices
 
 
-@adapted
+@adapter("data=T[2,900,6] valid_count=int32[2] indices=int32[2,900]", EXAMPLES)
 def non_max_suppression(
     data: wf.Array,
     valid_count: wf.Array,
-    indices: wf.Array,
+    indices: Any,
     max_output_size: Any = -1,
     iou_threshold: Any = 0.5,
     force_suppress: bool = False,
@@ -59,11 +58,11 @@ def non_max_suppression(
     dtype, (score_index, id_index) = _check_rows(data), _score_and_id(data, score_index, id_index)
     images, n, _ = data.shape
     _check_integers("valid_count", valid_count, (images,))
-    most, top_k = one_integer("max_output_size", max_output_size), integer("top_k", top_k)
+    most = one_integer("max_output_size", max_output_size)
     options = (
         n if most < 0 else min(most, n),
         one_number("iou_threshold", iou_threshold),
-        bool(force_suppress),
+        force_suppress,
         min(top_k, n) if top_k > 0 else n,
         _column("coord_start", coord_start, data, width=4),
         score_index,
@@ -80,7 +79,7 @@ def non_max_suppression(
     return out
 
 
-@adapted
+@adapter("boxes=T[2,900,4] scores=T[2,80,900]", EXAMPLES)
 def all_class_non_max_suppression(
     boxes: wf.Array,
     scores: wf.Array,
@@ -130,12 +129,12 @@ def _check_rows(data: Any) -> Any:
 
 
 def _score_and_id(data: Any, score_index: Any, id_index: Any) -> tuple[int, int]:
-    has_id = integer("id_index", id_index) >= 0
+    has_id = id_index >= 0
     return _column("score_index", score_index, data), _column("id_index", id_index, data) if has_id else -1
 
 
-def _column(name: str, value: Any, data: Any, width: int = 1) -> int:
-    if not 0 <= (column := integer(name, value)) <= data.shape[2] - width:
+def _column(name: str, column: int, data: Any, width: int = 1) -> int:
+    if not 0 <= column <= data.shape[2] - width:
         raise ArgumentError(
             f"{name} is {column}, but data has {data.shape[2]} columns; pass the first of {width} among them"
         )

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 
 import warpfit as wf
+from warpfit.compat.arguments import EXAMPLES
 from warpfit.compat.device.yolo import detect_rows
+from warpfit.derived.door import adapter
+from warpfit.derived.parameters import integer
 from warpfit.errors import ArgumentError
-from warpfit.frameworks import adapted
-from warpfit.jit.arrays import empty_like, from_host, library_of, permuted, to_numpy
-from warpfit.ops.arguments import integer
-from warpfit.vision.arguments import float_type, fraction, limit
-from warpfit.vision.multiclass import check_score_count
+from warpfit.jit.arrays import dtype_of, empty_like, from_host, library_of, permuted, to_numpy
+from warpfit.vision.arguments import check_score_count, float_type, fraction, limit
 
 __all__ = ["non_max_suppression"]
 
 
-@adapted
+@adapter("prediction=T[2,84,900]", EXAMPLES)
 def non_max_suppression(
     prediction: Any,
     conf_thres: float = 0.25,
@@ -27,9 +27,9 @@ def non_max_suppression(
     labels: Any = (),
     max_det: int = 300,
     nc: int = 0,
-    max_time_img: float = 0.05,
+    max_time_img: Any = 0.05,
     max_nms: int = 30000,
-    max_wh: int = 7680,
+    max_wh: Any = 7680,
     rotated: bool = False,
     end2end: bool = False,
     return_idxs: bool = False,
@@ -51,11 +51,12 @@ def non_max_suppression(
             raise ArgumentError(
                 f"{name} is not supported; leave it out, or use Ultralytics' own function for it"
             )
+    dtype_of("prediction", prediction)
     real = wf.float64 if float_type("prediction", prediction) is wf.float64 else wf.float32
     nc = _count_classes(tuple(prediction.shape), limit("nc", nc))
     images, channels, anchors = prediction.shape
     room = min(limit("max_det", max_det), anchors * nc)
-    options = fraction("conf_thres", conf_thres, "a score"), fraction("iou_thres", iou_thres), bool(agnostic)
+    options = fraction("conf_thres", conf_thres, "a score"), fraction("iou_thres", iou_thres), agnostic
     is_wanted = None if classes is None else from_host(prediction, np.isin(np.arange(nc), _listed(classes)))
 
     count, rows = (
@@ -65,7 +66,7 @@ def non_max_suppression(
     sources = empty_like(prediction, (images, room), wf.int64) if return_idxs else None
     detect_rows(
         permuted(prediction, (0, 2, 1)), nc, *options, min(limit("max_nms", max_nms), anchors * nc),
-        is_wanted, count, rows, sources, bool(multi_label),
+        is_wanted, count, rows, sources, multi_label,
     )  # fmt: skip
     counts = list(enumerate(to_numpy(count).tolist()))
     found = [rows[image, :n] for image, n in counts]

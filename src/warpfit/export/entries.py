@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from warpfit.emit.expressions import folded
 from warpfit.emit.host import HostPrinter, value_field
 from warpfit.emit.names import comment
-from warpfit.export.interface import OWN_PARAMETERS, DenseArray, Interface, product
+from warpfit.export.interface import OWN_PARAMETERS, ArrayParameter, Interface, Product, product
 from warpfit.ir import types as t
 
 _HEADER = """{banner}
@@ -60,10 +60,12 @@ def header(name: str, interface: Interface, banner: str, docstring: str, on_gpu:
 
 
 def _manual(interface: Interface, on_gpu: bool) -> Iterator[str]:
-    yield f"Arrays are dense, in C order{' and in device memory, as the workspace is' * on_gpu}."
+    unless = " unless strides are given" * (not all(x.is_dense for x in interface.arrays))
+    yield f"Arrays are dense, in C order{unless}{' and in device memory, as the workspace is' * on_gpu}."
     width = max((len(x.name) for x in interface.arrays), default=0)
     for x in interface.arrays:
-        notes = ["written"] * x.is_written + ["aligned to 16 bytes"] * x.is_aligned
+        notes = [f"strides ({', '.join(map(product, x.strides))})"] * (not x.is_dense)
+        notes += ["written"] * x.is_written + ["aligned to 16 bytes"] * x.is_aligned
         notes += ["may overlap"] * x.may_overlap
         yield ", ".join([f"  {x.name:{width}}  {x.dtype}[{', '.join(map(str, x.shape))}]", *notes])
     if not interface.key.wide:
@@ -80,10 +82,11 @@ def print_entries(out: HostPrinter, name: str, interface: Interface, linkage: st
 
     with out.function("static wf_status wf_measure", ["wf_call *wf_this", *numbers]):
         for x in interface.arguments:
-            if isinstance(x, DenseArray) and x.shape:
-                room = " * ".join(f"wf_room({k})" if isinstance(k, str) else str(max(k, 1)) for k in x.shape)
-                out.line(f'WF_TRY(wf_check_size(wf_this, "{x.name}", {room}, {limit}));')
-            elif x and not isinstance(x, DenseArray) and x.dtype is t.weak_int and not interface.key.wide:
+            if isinstance(x, ArrayParameter) and x.shape:
+                reaches = (_room((k, *step)) for k, step in zip(x.shape, x.strides, strict=True))
+                for room in [_room(x.shape), *[" + ".join(reaches)] * (not x.is_dense)]:
+                    out.line(f'WF_TRY(wf_check_size(wf_this, "{x.name}", {room}, {limit}));')
+            elif x and not isinstance(x, ArrayParameter) and x.dtype is t.weak_int and not interface.key.wide:
                 out.line(f'WF_TRY(wf_check_integer(wf_this, "{x.name}", {x.name}, {limit}));')
         out.line("WF_TRY(wf_this->device->enter(wf_this));")
         out.line(f"return {measure}({', '.join(['wf_this', *_arguments(out, interface, False)])});")
@@ -109,19 +112,21 @@ def print_entries(out: HostPrinter, name: str, interface: Interface, linkage: st
         out.line("return WARPFIT_OK;")
 
 
-def _description(x: DenseArray) -> str:
+def _room(factors: Product) -> str:
+    return " * ".join(f"wf_room({k})" if isinstance(k, str) else str(max(k, 1)) for k in factors)
+
+
+def _description(x: ArrayParameter) -> str:
     alignment = 16 if x.is_aligned else x.dtype.itemsize
     flags = (str(flag).lower() for flag in (x.is_written, x.may_overlap))
-    return (
-        f'{{"{x.name}", {x.name}, {product([*x.shape, x.dtype.itemsize])}, {alignment}, {", ".join(flags)}}}'
-    )
+    return f'{{"{x.name}", {x.name}, {x.span} * {x.dtype.itemsize}, {alignment}, {", ".join(flags)}}}'
 
 
 def _arguments(out: HostPrinter, interface: Interface, with_pointers: bool) -> Iterator[str]:
     """In the order of jit/signature.py."""
     for x in filter(None, interface.arguments):
-        if isinstance(x, DenseArray):
+        if isinstance(x, ArrayParameter):
             yield f"({out.pointer_to(x.dtype, 'global')}){x.name}" if with_pointers else "NULL"
-            yield from (*map(str, x.shape), *x.strides)
+            yield from (*map(str, x.shape), *map(product, x.strides))
         else:
             yield x.name

@@ -12,6 +12,7 @@ from typing import Any
 
 from warpfit.errors import failed_check
 from warpfit.fusion.formula import Check
+from warpfit.fusion.lengths import is_known
 from warpfit.fusion.spans import span_of
 from warpfit.fusion.tape import Node, Tape, result_type
 from warpfit.ir import types as t
@@ -34,9 +35,9 @@ def failure(check: Check, *operands: int) -> Exception:
 def in_bounds(tape: Tape, index: int, source: int, axis: int) -> int:
     """The index as a subscript that is safe on this axis of the source."""
     extent, span = tape.nodes[source].shape[axis], span_of(tape, index)
-    if tape.is_vacuous or (span.low >= 0 and span.high < extent):
+    if tape.is_vacuous or (span.low >= 0 and is_known(extent) and span.high < extent):
         return tape.convert(index, t.weak_int)
-    if span.line:
+    if span.line and is_known(extent):
         raise failure(bounds_check(), span.low if span.low < 0 else span.high, 0, extent)
     return _checked(tape, bounds_check(), index, 0, tape.scalar(extent, ("extent", source, axis)))
 
@@ -45,7 +46,7 @@ def fitted(tape: Tape, number: int, dtype: t.DType) -> int:
     """A weak integer that the dtype holds, converted to it. A literal takes its neighbour's type anyway."""
     node = tape.nodes[number]
     known = node.what.value if node.kind == "literal" else None
-    known = tape.scalars[node.what] if node.kind == "scalar" else known
+    known = tape.scalars[node.what] if node.kind == "scalar" and is_known(tape.scalars[node.what]) else known
     low, high, is_exact = span_of(tape, number) if known is None else (known, known, True)
     is_used = known is not None or (node.size and not tape.is_vacuous)
     if is_used and (low < dtype.min or high > dtype.max):

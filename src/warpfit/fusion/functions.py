@@ -2,31 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from copy import copy
-from functools import update_wrapper
+from functools import cached_property, partial, update_wrapper
 from itertools import chain, repeat
-from typing import Any, Generic, ParamSpec
+from typing import Any, ClassVar, Generic, ParamSpec
+from weakref import WeakValueDictionary
 
-from warpfit.errors import ArgumentError, ArgumentTypeError
+from warpfit.derived.results import Result, scalar_if_numpy
+from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
 from warpfit.fusion.indexing import with_rank
-from warpfit.fusion.launches import StageProgram, execute
+from warpfit.fusion.launches import execute
+from warpfit.fusion.lengths import Lengths, is_known
+from warpfit.fusion.programs import lower_fused
 from warpfit.fusion.traced import Trace, Traced
 from warpfit.fusion.varying import plain, varying
+from warpfit.ir import arithmetic as a, nodes as n
+from warpfit.ir.view import View
 from warpfit.jit import jax_arrays
-from warpfit.jit.arrays import library_of
-from warpfit.jit.build import Build
+from warpfit.jit.arrays import dtype_of, library_of
 from warpfit.jit.compiled import Compiled
+from warpfit.jit.dry_runs import builds_of
 from warpfit.jit.pickling import Picklable, Recipe
-from warpfit.language.context import tracing
-from warpfit.ops.arguments import integer, scalar_if_numpy
+from warpfit.jit.tensors import is_recorded, needs_an_op
+from warpfit.language import values as v
+from warpfit.language.context import Callee, Context, tracing
+from warpfit.language.definitions import Definition
+from warpfit.language.values import Value
 from warpfit.plan import Chip
 
 P = ParamSpec("P")
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 
-class Fused(Picklable, Generic[P]):
-    """The function is traced at every call, so nothing that it captures can go stale."""
+class Fused(Picklable, Callee, Generic[P]):
+    """From Python, the function is traced at every call, so nothing that it captures can go stale."""
+
+    noun = "a fused function"
+    by_id: ClassVar[WeakValueDictionary[int, Any]] = WeakValueDictionary()
 
     def __init__(self, function: Callable[P, Any]) -> None:
         if not callable(function):
@@ -34,34 +49,90 @@ class Fused(Picklable, Generic[P]):
         update_wrapper(self, function)
         self.function, self.name = function, getattr(function, "__name__", "fused").strip("<>")
         code = getattr(function, "__code__", None)
-        self._parameters = code.co_varnames[: code.co_argcount] if code else ()
+        self._parameters, self.id = code.co_varnames[: code.co_argcount] if code else (), id(self)
+        self.by_id[self.id] = self
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
+        if is_recorded() and needs_an_op(_leaves((args, kwargs))):
+            from warpfit.fusion.torch_ops import recorded
+
+            return recorded(self, args, kwargs)
         if isinstance(trace := tracing.get(), Trace):
             return self._inline(trace, args, kwargs)
-        return self._run(StageProgram.run, args, kwargs)
+        return self.run(args, kwargs)
 
     def compile(self, *args: Any, target: str | Chip | None = None, **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
-        builds: list[Build] = []
-        self._run(lambda program, passed: builds.append(program.build(passed, target)), args, kwargs)
+        from warpfit.fusion.exporting import export_fused
+
+        builds = builds_of(partial(self.run, args, kwargs), target)
         if not builds:
             raise ArgumentError(f"{self.name} returns no array, so there is nothing to compile; return one")
-        return Compiled(*builds)
+        return Compiled(builds, partial(export_fused, self, args, kwargs, target))
+
+    @cached_property
+    def definition(self) -> Definition:
+        return Definition(self.function)
+
+    def run(self, args: Args, kwargs: Keywords) -> Any:
+        if "jax" in sys.modules and any(map(jax_arrays.is_traced, _leaves((args, kwargs)))):
+            return self._staged(args, kwargs)
+        result, outputs = self._record(args, kwargs, trace := Trace())
+        results = execute(self.name, trace, outputs)
+        if trace.borrowed:
+            results = jax_arrays.give_back(results, trace.borrowed[0])
+        return _with_arrays(result, list(map(scalar_if_numpy, results)))
+
+    def declared(self, args: Args, kwargs: Keywords) -> tuple[list[Result], Callable[[Sequence[Any]], Any]]:
+        """The arrays that a call gives, and what makes its result of them. It reads no array."""
+
+        def stand_in(x: Any) -> Any:
+            is_array = library_of(type(x))
+            return (
+                View.dense(n.Buffer("x", dtype_of("an argument", x)), [a.expr(int(k)) for k in x.shape])
+                if is_array
+                else x
+            )
+
+        result, outputs = self._record(
+            _map(stand_in, args), _map(stand_in, kwargs), trace := Trace(Lengths())
+        )
+        return [Result(trace.nodes[k].dtype, trace.nodes[k].shape) for k in outputs], partial(
+            _with_arrays, result
+        )
+
+    def fill(self, outs: Sequence[Any], args: Args, kwargs: Keywords) -> None:
+        """Writes the arrays that a call gives to dense ones, which overlap nothing."""
+        outputs = self._record(args, kwargs, trace := Trace())[1]
+        execute(self.name, trace, outputs, outs)
+
+    def lower_call(
+        self, cx: Context, args: list[Value], keywords: dict[str, Value], outs: Sequence[View] = ()
+    ) -> Value:
+        cx.expect("program", f"calling the fused function {self.name}")
+        held = v.map_expressions(partial(cx.freeze, "argument"), (tuple(args), tuple(keywords.values())))
+        record = partial(self._record, held[0], dict(zip(keywords, held[1], strict=True)))
+        result, arrays = lower_fused(cx, self.name, self, record, outs)
+        if isinstance(result, dict) and not outs:
+            raise CompileError(f"{self.name} returns a dict, which a program lacks; return a tuple")
+        return _with_arrays(result, arrays)
 
     def _recipe(self) -> Recipe:
         return (self.function,), {}
 
-    def _inline(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _inline(self, trace: Trace, args: Args, kwargs: Keywords) -> Any:
         """Within another fused function too, it writes no argument and its results are its own."""
         args, kwargs = _map(lambda x: trace.argument("", x) if isinstance(x, Traced) else x, (args, kwargs))
         return _map(lambda x: x.copy() if isinstance(x, Traced) else x, self.function(*args, **kwargs))
 
-    def _run(self, start: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace, outputs = Trace(), list[int]()
+    def _record(self, args: Args, kwargs: Keywords, trace: Trace) -> tuple[Any, list[int]]:
+        """What the function returns, and the node of each array in that."""
+        outputs: list[int] = []
 
-        def enter(name: str, argument: Any) -> Any:
-            return _map(lambda x: trace.argument(name, x) if library_of(type(x)) else varying(x), argument)
+        def entered(name: str, x: Any) -> Any:
+            if library_of(type(x)) or isinstance(x, View):
+                return trace.argument(name, x)
+            return trace.traced(x) if isinstance(x, n.Expr) else varying(x)
 
         def collect(result: Any) -> Any:
             if isinstance(result, Traced):
@@ -72,18 +143,36 @@ class Fused(Picklable, Generic[P]):
 
         token = tracing.set(trace)
         try:
-            names = chain(self._parameters, repeat("argument"))
+            named = zip(chain(self._parameters, repeat("argument")), args, strict=False)
             result = self.function(
-                *map(enter, names, args), **{name: enter(name, x) for name, x in kwargs.items()}
+                *[_map(partial(entered, name), x) for name, x in named],
+                **{name: _map(partial(entered, name), x) for name, x in kwargs.items()},
             )
-            result = _map(collect, result)
+            return _map(collect, result), outputs
         finally:
             tracing.reset(token)
-        results = execute(self.name, trace, outputs, start)
-        if trace.borrowed:
-            results = jax_arrays.give_back(results, trace.borrowed[0])
-        arrays = map(scalar_if_numpy, results)
-        return _map(lambda x: next(arrays) if isinstance(x, Traced) else plain(x), result)
+
+    def _staged(self, args: Args, kwargs: Keywords) -> Any:
+        from warpfit.derived.jax_ops import staged
+
+        def lower(cx: Context, inputs: list[View], outs: list[View]) -> None:
+            views = iter(inputs)
+            passed, named = _map(lambda x: next(views) if library_of(type(x)) else x, (args, kwargs))
+            lower_fused(cx, self.name, self, partial(self._record, passed, named), outs)
+
+        results, assembled = self.declared(args, kwargs)
+        arrays = [x for x in _leaves((args, kwargs)) if library_of(type(x))]
+        return assembled(staged(self.name, arrays, results, lower))
+
+
+def _with_arrays(result: Any, arrays: Sequence[Any]) -> Any:
+    each = iter(arrays)
+    return _map(lambda x: next(each) if isinstance(x, Traced) else plain(x), result)
+
+
+def _leaves(value: Any) -> list[Any]:
+    items = value.values() if isinstance(value, dict) else value
+    return [x for item in items for x in _leaves(item)] if isinstance(value, (dict, tuple, list)) else [value]
 
 
 def _map(change: Callable[[Any], Any], value: Any) -> Any:
@@ -108,8 +197,9 @@ def compute(shape: Any, element: Callable[..., Any]) -> Any:
     A tuple of items gives a tuple of arrays. A computed subscript out of bounds is an error.
     """
     trace = Trace.current("wf.compute")
-    extents = [integer("an extent", x) for x in (shape if isinstance(shape, (tuple, list)) else [shape])]
-    if min(extents, default=0) < 0:
+    extents = [trace.extent(x) for x in (shape if isinstance(shape, (tuple, list)) else [shape])]
+    trace.requirements += [(0, x, "an extent is negative") for x in extents if not is_known(x)]
+    if min(filter(is_known, extents), default=0) < 0:
         raise ArgumentError(f"the shape {tuple(extents)} has a negative extent; pass lengths")
     outer, was_vacuous = trace.open_axes, trace.is_vacuous
     trace.is_vacuous |= 0 in extents

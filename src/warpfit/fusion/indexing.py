@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.fusion.checks import bounds_check, failure, in_bounds
+from warpfit.fusion.lengths import Lengths, is_known
 from warpfit.fusion.tape import Shape, Tape, broadcast
 from warpfit.fusion.varying import Varying, varying
+from warpfit.ir import arithmetic as a
+from warpfit.ir.view import resolve_slice
 from warpfit.language import maths
 
 
@@ -128,6 +131,9 @@ class Selection(NamedTuple):
                 subscripts.append(_nearest(tape, pick, position, extent))
                 if pick.count == extent:
                     continue
+                tape.requirements.append(
+                    (1, pick.count, "in a program, a slice that is updated cannot be empty")
+                )
                 target = _stepping(tape, pick, subscripts[-1])
             else:
                 target = tape.number(pick.start)
@@ -166,6 +172,8 @@ def _pick(tape: Tape, item: Any, extent: int) -> Element | _Pick:
     try:
         if isinstance(item, bool):
             raise TypeError
+        if tape.unknown and not is_known(extent):
+            return _pick_later(tape, tape.unknown, item, extent)
         picked = range(extent)[item]
     except IndexError:
         if tape.is_vacuous:
@@ -183,10 +191,47 @@ def _pick(tape: Tape, item: Any, extent: int) -> Element | _Pick:
     )
 
 
+def _pick_later(tape: Tape, unknown: Lengths, item: Any, extent: Any) -> Element | _Pick:
+    """From an axis whose length only the running program knows."""
+    if isinstance(item, slice):
+        parts = (item.start, item.stop, item.step)
+        return _slice_later(unknown, extent, *(None if x is None else operator.index(x) for x in parts))
+    index = operator.index(item)
+    start = index if index >= 0 else unknown.computed(a.add, extent, index)
+    if tape.open_axes:  # one of which may be empty
+        return Element(tape.number(start), 0)
+    tape.requirements.append((max(index + 1, -index), extent, f"an axis is too short for the index {index}"))
+    return _Pick(start, 1, 1, False)
+
+
+def _slice_later(
+    unknown: Lengths, extent: Any, first: Any = None, stop: Any = None, step: Any = None
+) -> _Pick:
+    if step is not None and step < 0:  # as a slice of the reversed axis
+        ahead = _slice_later(unknown, extent, _from_end(first), _from_end(stop), -step)
+        return ahead._replace(start=unknown.computed(_mirrored, extent, ahead.start), step=step)
+    if not first and stop is None and step in (None, 1):
+        return _Pick(0, 1, extent, True)
+    start, count = (unknown.computed(_of_slice, extent, first, stop, step, part) for part in (0, 1))
+    return _Pick(start, step or 1, count, True)
+
+
+def _of_slice(extent: Any, first: Any, stop: Any, step: Any, part: int) -> Any:
+    return resolve_slice(slice(first, stop, step), extent)[part]
+
+
+def _from_end(index: int | None) -> int | None:
+    return None if index is None else ~index
+
+
+def _mirrored(extent: Any, position: Any) -> Any:
+    return a.sub(a.sub(extent, 1), position)
+
+
 def _as_view(tape: Tape, source: int, picks: list[Any]) -> tuple[int, list[Any]]:
     """An argument's own library slices it, so that the launch can still read it in vectors."""
     node = tape.nodes[source]
-    if node.kind != "input" or not node.size:
+    if node.kind != "input" or not node.size or tape.unknown:
         return source, picks
     viewed = [isinstance(x, _Pick) and x.step > 0 for x in picks]  # PyTorch has no negative steps
     slices = tuple(
@@ -214,12 +259,20 @@ def _nearest(tape: Tape, pick: _Pick, position: int, extent: int) -> int:
         position = tape.apply(operator.floordiv, position, tape.number(pick.step))
     if pick.count == extent:
         return position
-    last = tape.number(varying(pick.count - 1))
+    count = pick.count
+    last = tape.number(
+        tape.unknown.computed(_last, count) if tape.unknown and not is_known(count) else varying(count - 1)
+    )
     return tape.apply(maths.minimum, tape.apply(maths.maximum, position, tape.number(0)), last)
+
+
+def _last(count: Any) -> Any:
+    return a.greatest(a.sub(count, 1), 0)
 
 
 def _computed(tape: Tape, index: Element, source: int, axis: int, rank: int) -> int:
     node = tape.nodes[index.number]
-    if node.kind == "index" and node.size <= tape.nodes[source].shape[axis]:
+    extent = tape.nodes[source].shape[axis]
+    if node.kind == "index" and (node.size <= extent if is_known(node.size, extent) else node.size == extent):
         return tape.index(node.what, node.size, rank)
     return in_bounds(tape, with_rank(tape, index, rank, 0), source, axis)

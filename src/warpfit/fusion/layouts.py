@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from warpfit.fusion.choices import Work
+from warpfit.fusion.lengths import Unknown, estimate
 from warpfit.fusion.nests import Access, Nest
 from warpfit.fusion.tape import Shape
 
@@ -30,9 +31,11 @@ class Layout:
         self.order = self._slowest_first()
         parts = [self.loops.part] * (self.loops.part is not None)
         self.work = Work(
-            rows=self.loops.count_of([k for k in self.loops.outer if k not in parts]),
-            length=self.loops.count_of(self.loops.inner),
-            columns=self.loops.count_of([*takewhile(self.loops.outer.__contains__, self.order[::-1])]),
+            rows=estimate(self.loops.count_of([k for k in self.loops.outer if k not in parts])),
+            length=estimate(self.loops.count_of(self.loops.inner)),
+            columns=estimate(
+                self.loops.count_of([*takewhile(self.loops.outer.__contains__, self.order[::-1])])
+            ),
             is_parted=bool(parts),
             is_final=any(self.nodes[self.array_of(x)].kind == "parts" for x in self._terms()),
         )
@@ -45,7 +48,7 @@ class Layout:
         order = list(self.loops.elements)
         for strides in map(self._read_strides, self.reads):
             if all(strides.get(k) for k in order):
-                order.sort(key=lambda k: -abs(strides[k]))
+                order.sort(key=lambda k: -min(abs(estimate(strides[k])), Unknown.guess))
                 break
         return order if self.loops.part is None else [self.loops.part, *order]
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from warpfit.errors import CompileError
 from warpfit.fusion.formula import Check
+from warpfit.fusion.lengths import estimate
 from warpfit.fusion.tape import MAX_NODES, Node, Shape
 
 
@@ -116,7 +117,9 @@ class Nest:
                 index.append(None)
             elif subscript.kind == "index" and subscript.size == extent:
                 index.append(access.subscripts[subscript.what])
-            elif subscript.size > 1 and any(self.nodes[x.node].size > 1 for x in access.computed):
+            elif estimate(subscript.size) > 1 and any(
+                estimate(self.nodes[x.node].size) > 1 for x in access.computed
+            ):
                 return None  # a stencil of a stencil would multiply the work
             else:
                 index.append(self._broadcast(number, access))

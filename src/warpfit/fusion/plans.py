@@ -18,11 +18,12 @@ class Planned(NamedTuple):
     spent: set[int]  # the temporary arrays that no later stage reads, by their nodes
 
 
-def plan(tape: Sequence[Node], outputs: Sequence[int]) -> list[Planned]:
+def plan(tape: Sequence[Node], outputs: Sequence[int], dense: bool) -> list[Planned]:
+    """With `dense`, the outputs lie in C order, whatever the inputs do."""
     nodes = list(tape)
     nests = _settle(nodes, outputs)
     reads = {root: nest.stored_reads for root, nest in nests.items()}
-    temporary = set[int]().union(*reads.values())
+    temporary = set(outputs if dense else ()).union(*reads.values())
     order, launched = TopologicalSorter(reads), list[Nest]()
     order.prepare()
     while ready := order.get_ready():

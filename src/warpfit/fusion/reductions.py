@@ -1,65 +1,80 @@
-"""The public reductions. They are traced in a fused function, and otherwise run the quickest way there is."""
+"""The reductions that a fused function can record. On several axes, they are fused functions themselves."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import warpfit as wf
+from warpfit.derived.portable import copy
 from warpfit.fusion.functions import fuse
-from warpfit.fusion.traced import Trace
-from warpfit.jit.arrays import dtype_of
-from warpfit.language.context import tracing
-from warpfit.language.definitions import Array
-from warpfit.ops import reductions
-from warpfit.ops.arguments import output, sum_type
-from warpfit.ops.device.monoids import accumulator
+from warpfit.fusion.traced import axes_of
+from warpfit.language.context import Context, compiled_as, intrinsic, program_intrinsic
+from warpfit.ops.arguments import array_operator, sum_type
+from warpfit.ops.device.monoids import MAX, MIN, SUM, accumulator
+from warpfit.ops.reductions import TEMPLATE, reduction
 
-Axes = int | tuple[int, ...] | None
-
-
-def sum(x: Array, axis: Axes = None, *, keepdims: bool = False, out: Array | None = None) -> Any:
-    """Integers add up in 64 bits and halves in float32."""
-    return _reduce("sum", reductions.sum, x, axis, keepdims, out)
+Axes = wf.Const[int | tuple[int, ...] | None]
+Flag = wf.Const[bool]
 
 
-def max(x: Array, axis: Axes = None, *, keepdims: bool = False, out: Array | None = None) -> Any:
-    """NaN if any element is."""
-    return _reduce("max", reductions.max, x, axis, keepdims, out)
+@array_operator(template=TEMPLATE)
+def sum(x: wf.Array, axis: Axes = None, *, keepdims: Flag = False, out: Any = None) -> wf.Plan:
+    """The sum. Integers add up in 64 bits and halves in float32. With `out`, they add up in its dtype."""
+    dtype = sum_type(wf.dtype_of(x), out)
+    if keepdims or isinstance(axis, tuple):
+        return _fused("sum", x, axis, keepdims, dtype, out)
+    return reduction(x, axis, SUM, dtype)
 
 
-def min(x: Array, axis: Axes = None, *, keepdims: bool = False, out: Array | None = None) -> Any:
-    """NaN if any element is."""
-    return _reduce("min", reductions.min, x, axis, keepdims, out)
+@array_operator(template=TEMPLATE)
+def max(x: wf.Array, axis: Axes = None, *, keepdims: Flag = False, out: Any = None) -> wf.Plan:
+    """The greatest element, or NaN if any is."""
+    if keepdims or isinstance(axis, tuple):
+        return _fused("max", x, axis, keepdims, wf.dtype_of(x), out)
+    return reduction(x, axis, MAX, x.dtype, "max")
 
 
-def mean(x: Array, axis: Axes = None, *, keepdims: bool = False, out: Array | None = None) -> Any:
-    """Of integers it is float32, and of no elements NaN."""
-    return _reduce("mean", None, x, axis, keepdims, out)
+@array_operator(template=TEMPLATE)
+def min(x: wf.Array, axis: Axes = None, *, keepdims: Flag = False, out: Any = None) -> wf.Plan:
+    """The least element, or NaN if any is."""
+    if keepdims or isinstance(axis, tuple):
+        return _fused("min", x, axis, keepdims, wf.dtype_of(x), out)
+    return reduction(x, axis, MIN, x.dtype, "min")
+
+
+@array_operator(template=TEMPLATE)
+def mean(x: wf.Array, axis: Axes = None, *, keepdims: Flag = False, out: Any = None) -> wf.Plan:
+    """The mean. Of integers it is float32, and of no elements NaN."""
+    dtype = wf.dtype_of(x)
+    return _fused("mean", x, axis, keepdims, dtype if dtype.is_float else wf.float32, out)
 
 
 @fuse
-def total(x: Any, method: str, axis: Axes, keepdims: bool) -> Any:
+def total(x: Any, method: str, axis: Any, keepdims: bool, dtype: Any) -> Any:
+    if method == "sum" and dtype is not sum_type(x.dtype):
+        return x.astype(accumulator(dtype)).sum(axis, keepdims=keepdims).astype(dtype)
     return getattr(x, method)(axis, keepdims=keepdims)
 
 
-@fuse
-def sum_in(x: Any, dtype: Any, axis: Axes, keepdims: bool) -> Any:
-    return x.astype(accumulator(dtype)).sum(axis, keepdims=keepdims).astype(dtype)
+def _fused(method: str, x: wf.Array, axis: Any, keepdims: bool, dtype: Any, out: Any) -> wf.Plan:
+    axes = _axes(axis, x.ndim)
+    shape = [1 if k in axes else x.shape[k] for k in range(x.ndim) if keepdims or k not in axes]
+    return wf.Result(dtype, tuple(shape)), partial(_fill, (x, method, axes, keepdims, dtype), out is None)
 
 
-def _reduce(
-    name: str, on_one_axis: Callable[..., Any] | None, x: Any, axis: Any, keepdims: bool, out: Any
-) -> Any:
-    if tracing.get():
-        return getattr(Trace.current(f"wf.{name}").traced(x), name)(axis, keepdims=keepdims, out=out)
-    if on_one_axis and not keepdims and not isinstance(axis, tuple):
-        return on_one_axis(x, axis, out=out)
-    dtype = dtype_of("x", x)
-    if name == "sum" and out is not None:
-        result = sum_in(x, sum_type(dtype, out), axis, keepdims)
+@compiled_as(intrinsic(lambda cx, axis, ndim: axes_of(axis, ndim)))
+def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    return axes_of(axis, ndim)
+
+
+@program_intrinsic
+def _lower_fill(cx: Context, args: Any, is_fresh: bool, out: Any) -> None:
+    if is_fresh:
+        total.lower_call(cx, list(args), {}, [out])
     else:
-        result = total(x, name, axis, keepdims)
-    if out is None:
-        return result
-    output(out, x, tuple(result.shape), dtype_of("the result", result[...]))[...] = result
-    return out
+        cx.call(copy, [total.lower_call(cx, list(args), {}), out], {})
+
+
+@compiled_as(_lower_fill)
+def _fill(args: Any, is_fresh: bool, out: wf.Array) -> None:
+    """The caller's own `out` may have gaps, or overlap the input."""
+    total.fill([out], args, {}) if is_fresh else copy(total.run(args, {})[...], out)

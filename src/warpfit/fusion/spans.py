@@ -6,9 +6,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from warpfit.fusion.lengths import Length, is_known
 from warpfit.fusion.tape import Node, Shape, Tape
 from warpfit.ir import types as t
 from warpfit.language import maths
+
+LONGEST = 1 << 56  # that an unknown extent can be
 
 
 class Line(NamedTuple):
@@ -40,7 +43,9 @@ def _span(tape: Tape, node: Node, args: Sequence[Any]) -> Span:
         case "literal":
             return _point(int(node.what.value))
         case "scalar":
-            return _point(int(tape.scalars[node.what]))
+            if is_known(value := tape.scalars[node.what]):
+                return _point(int(value))
+            found = Span(0, LONGEST) if isinstance(value, Length) else None
         case "index":
             return _along(Line(0, {node.what - len(node.shape): 1}), node.shape)
         case "gather":
@@ -64,9 +69,9 @@ def _point(value: int) -> Span:
 def _along(line: Line, shape: Shape) -> Span:
     low = high = line.first
     for axis, slope in line.slopes.items():
-        rise = slope * max(shape[axis] - 1, 0)
+        rise = slope * (max(shape[axis] - 1, 0) if is_known(shape[axis]) else LONGEST)
         low, high = (low + rise, high) if rise < 0 else (low, high + rise)
-    return Span(low, high, line)
+    return Span(low, high, line if is_known(*[shape[axis] for axis in line.slopes]) else None)
 
 
 def _sum(first: int, *terms: tuple[int, Line]) -> Line:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from warpfit.fusion.choices import schedule_for
 from warpfit.fusion.formula import Check, Formula, Number, Step, Write, after
 from warpfit.fusion.layouts import Layout, Operand
+from warpfit.fusion.lengths import estimate, is_known
 from warpfit.fusion.nests import Access
 from warpfit.fusion.schedules import Schedule
 from warpfit.fusion.tape import Shape
@@ -114,14 +115,15 @@ class Stage:
         return schedule_for(
             self._layout.work,
             parts=1 if formula.part_axis is None else self.extents[formula.part_axis],
-            run=self.extents[last] if self.extents else 1,
+            run=estimate(self.extents[last]) if self.extents else 1,
             read=[x.dtype.itemsize for x in along_last],
             written=[x.dtype.itemsize for x in written],
             in_vectors=not any(
                 x.kind == "gather" or isinstance(x.what, Check) or (x.kind == "index" and last in x.axes)
                 for x in formula.steps
             ),
-            rereads=len(formula.rounds) + bool(formula.element_writes) > 1,
+            rereads=len(formula.rounds) + bool(formula.element_writes) > 1
+            and is_known(*[self.extents[k] for k in formula.inner]),
         )
 
 

@@ -6,14 +6,17 @@ import math
 import numbers
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from warpfit.errors import ArgumentTypeError, CompileError
 from warpfit.fusion.formula import Number, lower_operation
+from warpfit.fusion.lengths import Lengths, agree, is_known, value_of
 from warpfit.fusion.varying import Varying, plain
 from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir.view import View
 from warpfit.jit import jax_arrays
 from warpfit.jit.arrays import dtype_of, library_of, strides_of
 from warpfit.language.captures import Captures
@@ -54,7 +57,9 @@ class Node(NamedTuple):
 class Tape:
     """Nodes are known by their numbers, and equal ones are recorded once."""
 
-    def __init__(self) -> None:
+    def __init__(self, unknown: Lengths | None = None) -> None:
+        self.unknown = unknown  # in a program
+        self.requirements: list[tuple[int, Any, str]] = []  # there: the least that a length may be, and why
         self.nodes: list[Node] = []
         self.arrays: list[Any] = []
         self.borrowed: list[Any] = []  # JAX's own, of which `arrays` has views
@@ -84,22 +89,31 @@ class Tape:
             if library_of(type(array)) == "jax":
                 self.borrowed.append(array)
                 array = jax_arrays.borrow(name, array)
-            dtype, shape = dtype_of(name, array), tuple(array.shape)
-            self._numbers[key] = self.add(
-                Node("input", len(self.arrays), dtype, shape, (), strides_of(array))
-            )
+            self._numbers[key] = self.add(Node("input", len(self.arrays), *self._layout(name, array)))
             self.arrays.append(array)
             self.names.append(name)
         return self._numbers[key]
 
+    def _layout(self, name: str, array: Any) -> tuple[t.DType, Shape, tuple[()], Shape]:
+        if not isinstance(array, View):
+            return dtype_of(name, array), tuple(array.shape), (), strides_of(array)
+        assert self.unknown, "only a program has views"
+        shape, strides = (tuple(map(self.unknown.of, x)) for x in (array.shape, array.strides))
+        dense = tuple(math.prod(shape[k + 1 :]) for k in range(len(shape)))
+        return array.dtype, shape, (), dense if array.is_dense else strides
+
     def scalar(self, value: Any, key: Hashable) -> int:
         """A run-time number. Its key says where it came from, since equal values may differ next time."""
         if key not in self._numbers:
-            self._numbers[key] = self.add(Node("scalar", len(self.scalars), a.type_of(plain(value))))
+            self._numbers[key] = self.add(
+                Node("scalar", len(self.scalars), a.type_of(value_of(plain(value))))
+            )
             self.scalars.append(value)
         return self._numbers[key]
 
     def number(self, value: Any) -> int:
+        if not is_known(value):
+            return self.scalar(value, value)
         if isinstance(value, np.generic):
             dtype = dtype_of("a NumPy scalar", np.asarray(value))
             passed = t.convert(value.item(), t.int64) if dtype is t.uint64 else value.item()
@@ -144,7 +158,10 @@ class Tape:
 @lru_cache(maxsize=1024)
 def broadcast(*shapes: Shape) -> Shape:
     """Raises ValueError if they do not."""
-    return np.broadcast_shapes(*shapes)
+    axes = [{*x} - {1} or {1} for x in zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1)]
+    if not all(agree(*sorted(x, key=is_known)[:2]) for x in axes if len(x) > 1):
+        raise ValueError
+    return tuple(x.pop() for x in axes[::-1])
 
 
 @lru_cache(maxsize=4096)

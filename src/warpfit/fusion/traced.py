@@ -12,17 +12,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from warpfit.derived.door import Adapter
+from warpfit.derived.parameters import integer
 from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
 from warpfit.fusion.checks import apply_by_value, fitted
 from warpfit.fusion.halves import HALVES
 from warpfit.fusion.indexing import Element, Selection, Transposition, moved, spread, with_rank
+from warpfit.fusion.lengths import Length, Lengths, agree, is_known
 from warpfit.fusion.tape import Node, Shape, Tape, broadcast
-from warpfit.fusion.varying import Varying, varying
-from warpfit.ir import types as t
+from warpfit.fusion.varying import Varying, plain, varying
+from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.jit.arrays import library_of, translate_dtype
+from warpfit.jit.binding import flag
 from warpfit.language import maths
 from warpfit.language.context import Intrinsic, bound, tracing
-from warpfit.ops.arguments import axes_of, sum_type
+from warpfit.ops.arguments import axis_of, sum_type
 from warpfit.ops.device.monoids import MAX, MIN, SUM, Monoid
 
 _SUPPORTED = "operators, wf's maths, sum, max, min, mean and wf.compute can be fused"
@@ -51,19 +55,20 @@ _MATHS = {
 _UFUNCS = {name: getattr(operator, f"__{x}__") for name, x in (_ARITHMETIC | _ONE_SIDED).items()} | {
     getattr(np, name).__name__: x for name, x in _MATHS.items() if hasattr(np, name)
 }
+_ON_THE_HOST = {operator.add: a.add, operator.sub: a.sub, operator.mul: a.mul, operator.floordiv: a.floor_div}
 
 
 class Trace(Tape):
     """A tape that the language's functions can be called on."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, unknown: Lengths | None = None) -> None:
+        super().__init__(unknown)
         self.updates = 0  # in place, so far
         self._snapshots: dict[int, Any] = {}  # by the id of a captured array
 
-    def __call__(
-        self, function: Intrinsic[..., Any], args: tuple[Any, ...], options: dict[str, Any]
-    ) -> Traced:
+    def __call__(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if isinstance(function, Adapter):
+            return self._operator(function, options)
         if function not in _MATHS.values():
             raise CompileError(f"{function.name} cannot be fused, and belongs in a kernel; {_SUPPORTED}")
         if "out" in options:
@@ -72,8 +77,33 @@ class Trace(Tape):
             args = tuple(bound(function.name, function.__signature__, args, options).values())
         if function is maths.add_n:
             first, *rest = maths.some_terms([*map(self.traced, args[0])])
-            return reduce(operator.add, rest, first.copy())  # type: ignore[no-any-return]
+            return reduce(operator.add, rest, first.copy())
         return self.operate(function, *args)
+
+    def _operator(self, function: Adapter, given: dict[str, Any]) -> Any:
+        """The reductions are recorded. Any other runs at once, and so refuses what is traced."""
+        if function.__module__ == f"{__package__}.reductions":
+            reduction = getattr(self.traced(given["x"]), function.name)
+            return reduction(given["axis"], keepdims=flag("keepdims", given["keepdims"]), out=given["out"])
+        token = tracing.set(None)
+        try:
+            return function.eagerly(given)
+        finally:
+            tracing.reset(token)
+
+    def extent(self, value: Any) -> Any:
+        """An integer, or in a program, what the host can compute."""
+        if not (self.unknown and isinstance(value, Traced) and value.dtype.is_integer and not value.ndim):
+            return integer("an extent", value)
+        node = self.nodes[value.number]
+        if node.kind in ("scalar", "literal"):
+            found = plain(self.scalars[node.what]) if node.kind == "scalar" else node.what.value
+            return self.unknown.of(a.index(found), found) if isinstance(found, n.Expr) else found
+        if node.kind != "apply" or node.what not in _ON_THE_HOST:
+            raise CompileError("in a program, an extent is made of lengths and arguments, with + - * and //")
+        return self.unknown.computed(
+            _ON_THE_HOST[node.what], *[self.extent(Traced(self, k)) for k in node.args]
+        )
 
     @staticmethod
     def current(what: str) -> Trace:
@@ -91,7 +121,7 @@ class Trace(Tape):
             return value
         if library_of(type(value)):
             return self.argument("captured", self._snapshot(value))
-        if not isinstance(value, (numbers.Real, np.generic)):
+        if not isinstance(value, (numbers.Real, np.generic, n.Expr, Length)):
             raise ArgumentTypeError(
                 f"a {type(value).__name__} cannot be an operand; use an array or a number"
             )
@@ -138,6 +168,15 @@ class Trace(Tape):
                 "reduce with keepdims=True"
             ) from None
         return Traced(self, apply_by_value(self, operation, args), hidden)
+
+
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+    """From one axis, a tuple of them, or None for all."""
+    given = range(ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = tuple(axis_of("the array", integer("axis", k), ndim) for k in given)
+    if len(set(axes)) < len(axes):
+        raise ArgumentError(f"the axes {axis} repeat one; name each once")
+    return axes
 
 
 def _shown(dtype: t.DType) -> t.DType:
@@ -192,11 +231,11 @@ class Traced:
         return Element(self.number, self.hidden)
 
     @cached_property
-    def shape(self) -> Shape:
-        return tuple(map(varying, self.extents))
+    def shape(self) -> tuple[Any, ...]:
+        return tuple([varying(x) if type(x) is int else self.trace.traced(x) for x in self.extents])
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
@@ -230,11 +269,15 @@ class Traced:
     def __len__(self) -> int:
         if not self.ndim:
             raise ArgumentTypeError("this is one number, and has no length; there is one index too many")
+        if not is_known(self.extents[0]):
+            raise CompileError("in a program, this length is known only at run time; write x.shape[0]")
         self.trace.lengths[self.extents[0]] = self.shape[0]
         return self.extents[0]
 
     def __iter__(self) -> Iterator[Traced]:
-        return (self[k] for k in range(self.extents[0] if self.ndim else len(self)))
+        return (
+            self[k] for k in range(self.extents[0] if self.ndim and is_known(self.extents[0]) else len(self))
+        )
 
     def __getitem__(self, index: Any) -> Traced:
         items = index if isinstance(index, tuple) else (index,)
@@ -317,7 +360,7 @@ class Traced:
         trace, dtype = self.trace, t.sized_type(self.dtype)
         extents = self.extents if how is None else how.extents
         if any(
-            x not in (1, y)
+            x != 1 and not agree(x, y)
             for x, y in zip(value.extents[::-1], chain(extents[::-1], repeat(1)), strict=False)
         ):
             raise _misfit(value.extents, extents)
@@ -365,6 +408,8 @@ class Traced:
             raise ArgumentError(
                 f"the shape is {self.extents}, and an empty axis has no extreme; test for that first"
             )
+        if monoid is not SUM and trace.unknown:
+            trace.requirements += [(1, self.extents[k], "an empty axis has no extreme") for k in axes]
         number, hidden = trace.traced(self).element
         number = trace.convert(number, dtype)
         if long := tuple(sorted(hidden + k for k in axes if self.extents[k] != 1)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from warpfit.errors import Error
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Op
-from warpfit.ir.visit import bodies, find, operands, targets, walk
+from warpfit.ir.visit import bodies, children, find, operands, targets
 
 _HOST_ONLY = (n.Launch, n.Read, n.Resident)
 _DEVICE_ONLY = (n.Load, n.Store, n.Atomic, n.WarpOp, n.Barrier, n.Fence, n.GridFor, n.LaunchIndex)
@@ -15,9 +15,16 @@ class MalformedIR(Error):
     pass
 
 
-def verify(module: n.Module) -> None:
+Sound = dict[tuple[n.Node, type], frozenset[n.Node]]  # what each uses, by the node and its kind of function
+
+
+def verify(module: n.Module, sound: Sound | None = None) -> None:
+    """`sound` remembers what has passed, since a pass leaves most nodes as they were."""
+    sound = {} if sound is None else sound
     for function in (module.host, *module.kernels):
-        _Verifier(module, function).body(function.body, in_loop=False, labels=frozenset())
+        if function is module.host or (function, n.Kernel) not in sound:
+            _Verifier(module, function, sound).body(function.body, in_loop=False, labels=frozenset())
+            sound[function, n.Kernel] = frozenset()
 
 
 def _serves(stored: t.DType, used: t.DType) -> bool:
@@ -25,8 +32,8 @@ def _serves(stored: t.DType, used: t.DType) -> bool:
 
 
 class _Verifier:
-    def __init__(self, module: n.Module, function: n.Function) -> None:
-        self.module = module
+    def __init__(self, module: n.Module, function: n.Function, sound: Sound) -> None:
+        self.module, self.sound = module, sound
         self.function = function
         self.misplaced = _HOST_ONLY if isinstance(function, n.Kernel) else _DEVICE_ONLY
         self.defined: set[n.Node] = set(function.params)
@@ -41,11 +48,8 @@ class _Verifier:
             self.at = stmt.at
             if isinstance(stmt, n.Allocate):
                 self.defined.add(stmt.buffer)
-            for node in (*walk(operands(stmt)), stmt):
-                self.expect(
-                    not isinstance(node, self.misplaced), f"a {type(node).__name__} cannot stand here"
-                )
-                self.node(node)
+            for unknown in self.uses(stmt) - self.defined:
+                self.expect(False, f"{getattr(unknown, 'name', '')} is used before it is defined")
             for target in targets(stmt):
                 self.expect(target.mutable or target not in self.defined, f"{target.name} is defined twice")
                 self.defined.add(target)
@@ -55,10 +59,18 @@ class _Verifier:
             for inner in bodies(stmt):
                 self.body(inner, loops, labels | {stmt.label} if isinstance(stmt, n.Block) else labels)
 
+    def uses(self, node: n.Node) -> frozenset[n.Node]:
+        """The variables and buffers that it reads, once it has kept the rules that need no context."""
+        key = node, type(self.function)
+        if key not in self.sound or isinstance(node, n.Launch):
+            self.expect(not isinstance(node, self.misplaced), f"a {type(node).__name__} cannot stand here")
+            parts = [*map(self.uses, operands(node) if isinstance(node, n.Stmt) else children(node))]
+            self.node(node)
+            self.sound[key] = frozenset([node] * isinstance(node, (n.Var, n.Buffer))).union(*parts)
+        return self.sound[key]
+
     def node(self, node: n.Node) -> None:
         match node:
-            case n.Var(name=name) | n.Buffer(name=name):
-                self.expect(node in self.defined, f"{name} is used before it is defined")
             case n.Const(type, value):
                 self.expect(repr(t.convert(value, type)) == repr(value), f"{value!r} is no {type}")
             case n.Apply():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from warpfit.errors import CompileError
@@ -18,10 +18,12 @@ class View:
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]  # in elements
     origin: tuple[n.Axis, ...] = ()  # the subscripts applied so far
+    is_dense: bool = False  # known to lie in C order, with no gaps
 
     @staticmethod
     def dense(buffer: n.Buffer, shape: Sequence[Expr]) -> View:
-        return View(buffer, tuple(shape), tuple(a.product(shape[k + 1 :]) for k in range(len(shape))))
+        strides = tuple(a.product(shape[k + 1 :]) for k in range(len(shape)))
+        return View(buffer, tuple(shape), strides, is_dense=True)
 
     @property
     def dtype(self) -> DType:
@@ -30,6 +32,10 @@ class View:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> Expr:
+        return a.product(self.shape)
 
     @property
     def unit_axis(self) -> int | None:
@@ -54,7 +60,7 @@ class View:
         origin, shape, strides = list(self.origin), [], []
         for axis, (item, extent, stride) in enumerate(zip(items, self.shape, self.strides, strict=False)):
             if isinstance(item, slice):
-                start, length, step = _resolve(item, extent)
+                start, length, step = resolve_slice(item, extent)
                 if not (isinstance(start, n.Const) and start.value == 0):
                     origin.append(n.Axis(start, stride))
                 shape.append(length)
@@ -88,12 +94,15 @@ class View:
         origin = (
             n.Axis(change(x.index), change(x.stride), x.extent and change(x.extent)) for x in self.origin
         )
-        return View(
-            self.buffer, tuple(map(change, self.shape)), tuple(map(change, self.strides)), tuple(origin)
-        )
+        shape, strides = tuple(map(change, self.shape)), tuple(map(change, self.strides))
+        return replace(self, shape=shape, strides=strides, origin=tuple(origin))
+
+    def transposed(self, order: Sequence[int]) -> View:
+        shape, strides = (tuple(axes[k] for k in order) for axes in (self.shape, self.strides))
+        return View(self.buffer, shape, strides, self.origin, self.is_dense and list(order) == sorted(order))
 
 
-def _resolve(item: slice, extent: Expr) -> tuple[Expr, Expr, int]:
+def resolve_slice(item: slice, extent: Expr) -> tuple[Expr, Expr, int]:
     """A slice's start, length and step, clamped as Python clamps them."""
     step = 1 if item.step is None else item.step
     if type(step) is not int or step < 1:

@@ -36,6 +36,7 @@ _HARMLESS = {
     "__array_finalize__", "__array_wrap__", "__array_priority__",
     "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__",
 }  # fmt: skip
+DTYPES: dict[Any, t.DType] = {}  # each library's, as far as they have been met
 _maskable: set[type] = set()
 _libraries: dict[type, Library | None] = {}
 
@@ -123,9 +124,11 @@ def strides_of(array: Any) -> tuple[int, ...]:
     return tuple(stride // array.dtype.itemsize for stride in array.strides)
 
 
-@cache
 def _translate(dtype: Any) -> t.DType | None:
-    return t.BY_NAME.get(dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch."))
+    if dtype not in DTYPES:
+        name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+        return DTYPES.setdefault(dtype, t.BY_NAME[name]) if name in t.BY_NAME else None
+    return DTYPES[dtype]
 
 
 def from_numpy(name: str, array: Any, copies: Copies) -> Any:
@@ -229,12 +232,12 @@ def to_numpy(array: Any) -> Any:
 
 @cache
 def _in_torch(dtype: t.DType) -> Any:
-    return getattr(sys.modules["torch"], str(dtype))
+    return getattr(sys.modules["torch"], str(translate_dtype(dtype)))
 
 
 @cache
 def _in_numpy(dtype: t.DType) -> Any:
-    return np.dtype(str(dtype))
+    return np.dtype(str(translate_dtype(dtype)))
 
 
 def shortened(fresh: Any, count: int) -> Any:
@@ -244,7 +247,7 @@ def shortened(fresh: Any, count: int) -> Any:
 
 @lru_cache
 def carving_tools(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """`split(fresh, lengths)` and `shaped(part, *shape)`, for a 1-D array that `empty_like` gave.
+    """`split(fresh, lengths)` and `shaped(part, shape)`, for a 1-D array that `empty_like` gave.
 
     PyTorch's are quicker than its views, and safe because nothing else refers to the whole.
     """
@@ -256,13 +259,6 @@ def carving_tools(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
         return [fresh[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
 
     return split, methods.reshape
-
-
-def move_last(array: Any, axis: int) -> Any:
-    """A view with this axis last, and the others in their order."""
-    if axis == array.ndim - 1:
-        return array
-    return permuted(array, (*range(axis), *range(axis + 1, array.ndim), axis))
 
 
 def permuted(array: Any, order: tuple[int, ...]) -> Any:

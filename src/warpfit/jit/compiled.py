@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from warpfit.backends.dry_run import DryRun, resident_on_host
 from warpfit.backends.interface import Entry, LoadedKernel
 from warpfit.errors import ArgumentError
-from warpfit.export.interface import Shapes
+from warpfit.export.interface import Layouts, Shapes
 from warpfit.ir.nodes import Kernel
 from warpfit.ir.printer import show
 from warpfit.ir.visit import is_resumable
 from warpfit.jit.build import Build
-from warpfit.jit.exporting import export
+from warpfit.jit.exporting import export_function
 from warpfit.language.definitions import Definition
 from warpfit.passes.shared_memory import dynamic_shared_bytes
 from warpfit.plan import Chip, LaunchConfig, Resources, kernel_occupancy
@@ -39,10 +40,12 @@ def _fitted(build: Build, kernel: Kernel, resources: Resources, dynamic_bytes: i
 
 
 class Compiled:
-    """A program or a fused function, compiled for one target and one kind of arguments."""
+    """A program, an operator or a fused function, compiled for one target and one kind of arguments."""
 
-    def __init__(self, *builds: Build, function: Definition | None = None) -> None:
-        self._builds, self._function = builds, function
+    def __init__(self, builds: Sequence[Build], export: Callable[..., list[Path]] | None = None) -> None:
+        if not builds:
+            raise ArgumentError("this call would launch nothing; compile for arrays that are not empty")
+        self._builds, self._export = builds, export
         self.chip: Chip = builds[0].backend.hardware or builds[0].chip
         self.source: str = "\n".join(build.source for build in builds)
         self.host_source: str = "\n".join(build.host_source for build in builds)
@@ -58,17 +61,20 @@ class Compiled:
         return "\n".join(show(build.module) for build in self._builds)
 
     def export(
-        self, directory: str | os.PathLike[str], *, name: str | None = None, shapes: Shapes | None = None
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        shapes: Shapes | None = None,
+        strides: Layouts | None = None,
     ) -> list[Path]:
         """Writes a C header and a .cu, .hip or .c file that build with no warpfit, and gives their paths.
 
         Each axis of an array gets a parameter, unless `shapes` fixes or shares it: `{"boxes": ("n", 4)}`.
+        Arrays are dense, unless `strides` gives a layout, in elements: `{"boxes": (1, "n")}`.
         """
-        if self._function is None:
-            raise ArgumentError(
-                "a fused function's launches depend on its shapes; export a kernel or program"
-            )
-        return export(self._function, self._builds[0], Path(directory), name, shapes or {})
+        assert self._export, "every `compile` method gives one"
+        return self._export(Path(directory), name, shapes or {}, strides or {})
 
     def explain(self) -> str:
         """What was chosen for each kernel, and what limits it."""
@@ -109,7 +115,7 @@ class CompiledKernel(Compiled):
     def __init__(
         self, function: Definition, build: Build, run_dry: Callable[[int, list[LoadedKernel]], None]
     ) -> None:
-        super().__init__(build, function=function)
+        super().__init__([build], partial(export_function, function, build))
         (kernel,), (static,) = build.module.kernels, build.binary.resources
 
         def resident(shared_bytes: int) -> int:

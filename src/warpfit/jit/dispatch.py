@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 from warpfit.backends import ffi
 from warpfit.backends.interface import Backend, LoadedKernel
@@ -16,15 +15,14 @@ from warpfit.forking import compiling
 from warpfit.ir.types import DType
 from warpfit.jit import targets
 from warpfit.jit.binding import adapt, kept_dtypes
-from warpfit.jit.build import Build, build
-from warpfit.jit.interception import INTERCEPTING, Intercepted
+from warpfit.jit.build import Build, HostBody, build
 from warpfit.jit.shortcuts import Call, make_shortcut
 from warpfit.jit.tensors import admit_tensors
 from warpfit.jit.threads import check_thread_limit
 from warpfit.jit.translations import Runnable, remembered
 from warpfit.language.captures import Captures, fingerprint, same
-from warpfit.language.context import Context, bound
-from warpfit.language.definitions import Definition, Expected
+from warpfit.language.context import Context
+from warpfit.language.definitions import Expected
 from warpfit.language.launches import Block
 from warpfit.language.values import Value
 from warpfit.plan import Chip
@@ -54,55 +52,96 @@ class _Route:
         return all(same(args[k], x) for k, x in self.constants.items()) and not self.captures.changed()
 
 
-class Dispatcher(Definition):
-    """What kernels and programs have in common when Python calls them.
+class Host(Protocol):
+    """A host function, as a dispatcher sees it."""
 
-    Users hold these objects, so even the methods that other layers call begin with an underscore.
-    """
+    name: str
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._routes: dict[Hashable, _Route] = {}
-        self._routes_made = 0
-        self._call: Call = self._long_way  # or the shortcut of the route last taken
+    @property
+    def expected(self) -> dict[str, Expected]: ...
 
-    @abstractmethod
-    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value: ...
+    @property
+    def subject(self) -> object:
+        """What decides the host body, besides its arguments."""
+
+    def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter."""
+
+    def lower_host(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value: ...
+
+
+class Dispatcher:
+    """Calls a host function from Python. Every method takes a value for each parameter, in order."""
+
+    def __init__(self, host: Host) -> None:
+        self.call: Call = self._long_way  # or the shortcut of the route last taken
+        self._host, self._routes, self._routes_made = host, dict[Hashable, _Route](), 0
+
+    @property
+    def written(self) -> set[str]:
+        """The parameters that any variant so far may change."""
+        return {route.names[k] for route in list(self._routes.values()) for k in route.variants.written}
+
+    def destination(self, args: tuple[Any, ...]) -> tuple[Backend, Chip]:
+        """Where a call with these arguments would run."""
+        route, key = self._unseen(targets.chosen.get(), (), None, args)
+        return targets.resolve(route.choice, key.device, True)
+
+    def prepare(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> tuple[Callable[[], Any], list[Any]]:
+        """One call, compiled but not made, and the arrays that it writes. Threads can do this together."""
+        route, key = self._unseen(targets.chosen.get(), grid, block, args)
+        self._add_variant(route, key, self._build(route, key, to_run=True))
+        passed = self._run_time(args, grid)
+        return partial(self._attempt, route, passed), [passed[k] for k in route.variants.written]
+
+    def compile(
+        self, choice: targets.Target | None, grid: Grid, block: Block, args: tuple[Any, ...]
+    ) -> tuple[Build, Callable[[int, list[LoadedKernel]], None]]:
+        """The build, and a function that runs its host code on a device that only takes notes."""
+        route, key = self._unseen(choice, grid, block, args)
+        built = self._build(route, key, to_run=False)
+
+        def run_dry(device: int, kernels: list[LoadedKernel]) -> None:
+            route.variants.add(key, built.host, device, kernels, ffi.Mode.DRY_RUN)
+            self._attempt(route, self._run_time(args, grid))
+
+        return built, run_dry
+
+    def cache(
+        self, choice: targets.Target | None, grid: Grid, block: Block, args: tuple[Any, ...]
+    ) -> Runnable:
+        """Leaves on disk what a call would compile. Threads can do this together."""
+        return self._runnable(*self._unseen(choice, grid, block, args), to_run=False)
 
     @cached_property
     def _constants(self) -> dict[int, str]:
-        return {k: name for k, (name, expected) in enumerate(self.expected.items()) if expected == "const"}
-
-    @cached_property
-    def _keyword_only(self) -> list[str]:
-        return [name for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY]
-
-    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """A value for each parameter."""
-        return tuple(bound(self.name, self.signature, args, kwargs, ArgumentTypeError).values())
-
-    def _by_position(self, arguments: dict[str, Value]) -> tuple[list[Value], dict[str, Value]]:
-        keywords = {name: arguments[name] for name in self._keyword_only}
-        return [arguments[name] for name in self.expected if name not in keywords], keywords
+        return {k: name for k, (name, x) in enumerate(self._host.expected.items()) if x == "const"}
 
     def _run_time(self, args: tuple[Any, ...], grid: Grid) -> list[Any]:
         return [*(value for k, value in enumerate(args) if k not in self._constants), *grid]
 
+    def _unseen(
+        self, choice: targets.Target | None, grid: Grid, block: Block, args: tuple[Any, ...]
+    ) -> tuple[_Route, ffi.Key]:
+        """A route with no variant yet, and the key of the one that this call needs."""
+        route = self._new_route(choice, grid, block, args)
+        return route, self._attempt(route, self._run_time(args, grid))
+
     def _long_way(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> Any:
-        if len(args) != len(self.expected):
-            return self._call(grid, block, self._in_order(args, {}))
-        if targets.chosen.get() is INTERCEPTING:
-            raise Intercepted(self, args)
+        if len(args) != len(self._host.expected):
+            return self.call(grid, block, self._host.in_order(args, {}))
+        if (choice := targets.chosen.get()) and choice.instead:
+            return choice.instead(self, grid, block, args)
         passed = self._run_time(args, grid)
         route = self._route(grid, block, args, passed)
         while True:
-            admit_tensors(self.name, route.names, passed, route.variants)
+            admit_tensors(self._host.name, route.names, passed, route.variants)
             if not isinstance(result := self._attempt(route, passed), ffi.Key):
                 break
             self._add_variant(route, result)
         if compiling.acquire(blocking=False):  # a shortcut is not worth waiting for a compiler
             try:
-                route.shortcut = self._call = route.shortcut or make_shortcut(
+                route.shortcut = self.call = route.shortcut or make_shortcut(
                     (grid, block, args), route.constants, route.captures, route.call, route.variants,
                     self._long_way,
                 )  # fmt: skip
@@ -123,10 +162,10 @@ class Dispatcher(Definition):
                 del self._routes[next(iter(self._routes))]
             self._routes_made += 1
             if self._routes_made == MAX_ROUTES:
-                warnings.warn_explicit(
-                    f"{self.name} has been compiled {MAX_ROUTES} times, which is slow, and each version "
-                    "stays in memory; pass a value that keeps changing as a run-time argument",
-                    RuntimeWarning, self.function.__code__.co_filename, self.function.__code__.co_firstlineno,
+                warnings.warn(
+                    f"{self._host.name} has been compiled {MAX_ROUTES} times, which is slow, and each "
+                    "version stays in memory; pass a value that keeps changing as a run-time argument",
+                    RuntimeWarning, stacklevel=1,
                 )  # fmt: skip
             return route
 
@@ -136,7 +175,7 @@ class Dispatcher(Definition):
         except (BufferError, RuntimeError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise ArgumentTypeError(
-                f"{self.name}(): an array cannot be read in place ({reason}); pass a plain, dense one"
+                f"{self._host.name}(): an array cannot be read in place ({reason}); pass a plain, dense one"
             ) from error
         result = ffi.outcome(reply) if isinstance(reply, bytes) else reply
         return result.with_scalars(route.scalars) if isinstance(result, ffi.Key) else result
@@ -144,7 +183,7 @@ class Dispatcher(Definition):
     def _new_route(
         self, choice: targets.Target | None, grid: Grid, block: Block, args: tuple[Any, ...]
     ) -> _Route:
-        expected: dict[str, Expected] = {name: x for name, x in self.expected.items() if x != "const"}
+        expected: dict[str, Expected] = {name: x for name, x in self._host.expected.items() if x != "const"}
         expected |= dict.fromkeys(GRID_AXES[: len(grid)], "anything")
         variants = ffi.Variants(list(expected))
         kinds = [type(value) for value in self._run_time(args, grid)]
@@ -156,24 +195,17 @@ class Dispatcher(Definition):
         def body(cx: Context, arguments: dict[str, Value]) -> Value:
             watched = cx.unit.captures.contents
             known = {self._constants[k]: cx.resolve(watched(x)) for k, x in route.constants.items()}
-            return self._host_body(cx, arguments | known, route.block)
+            return self._host.lower_host(cx, arguments | known, route.block)
 
-        return build(self.name, body, route.names, key, *targets.resolve(route.choice, key.device, to_run))
-
-    def _subject(self) -> object:
-        """What decides the host body, besides its arguments."""
-        return self.function
+        return build(
+            self._host.name, body, route.names, key, *targets.resolve(route.choice, key.device, to_run)
+        )
 
     def _runnable(self, route: _Route, key: ffi.Key, to_run: bool = True) -> Runnable:
         constants = tuple(route.constants.values())
-        subject = self._subject(), route.block, tuple(route.names), constants, key.apart_from_device
+        subject = self._host.subject, route.block, tuple(route.names), constants, key.apart_from_device
         backend, chip = targets.resolve(route.choice, key.device, to_run)
         return remembered(subject, backend, chip, partial(self._build, route, key, to_run))
-
-    def _cache(self, target: targets.Target, args: tuple[Any, ...]) -> None:
-        """Leaves on disk what a call would compile. Threads can do this together."""
-        route = self._new_route(target, (), None, args)
-        self._runnable(route, self._attempt(route, self._run_time(args, ())), to_run=False)
 
     def _add_variant(self, route: _Route, key: ffi.Key, ready: Build | None = None) -> None:
         with compiling:
@@ -186,41 +218,22 @@ class Dispatcher(Definition):
             kernels = backend.load(built.binary, built.kernels)
             # This variant may have captured what the others did not, so the shortcut is out of date.
             route.captures.absorb(built.captures)
-            route.shortcut, self._call = None, self._long_way
+            route.shortcut, self.call = None, self._long_way
             route.variants.add(
                 key, built.host, backend.device(), kernels, ffi.Mode.IN_PLACE if in_place else ffi.Mode.COPIED
             )
             route.compiled.add(key)
 
-    def _written(self) -> set[str]:
-        """The parameters that any variant so far may change."""
-        return {route.names[k] for route in list(self._routes.values()) for k in route.variants.written}
 
-    def _destination(self, args: tuple[Any, ...]) -> tuple[Backend, Chip]:
-        """Where a call with these arguments would run."""
-        route = self._new_route(targets.chosen.get(), (), None, args)
-        return targets.resolve(route.choice, self._attempt(route, self._run_time(args, ())).device, True)
+class Generated:
+    """A host function with no source of its own. `body` takes the context, and the arguments by name."""
 
-    def _prepare(
-        self, grid: Grid, block: Block, args: tuple[Any, ...]
-    ) -> tuple[Callable[[], Any], list[Any]]:
-        """One call, compiled but not made, and the arrays that it writes. Threads can do this together."""
-        route, passed = self._new_route(targets.chosen.get(), grid, block, args), self._run_time(args, grid)
-        key = self._attempt(route, passed)
-        self._add_variant(route, key, self._build(route, key, to_run=True))
-        return partial(self._attempt, route, passed), [passed[k] for k in route.variants.written]
+    def __init__(self, name: str, expected: dict[str, Expected], body: HostBody, subject: object) -> None:
+        self.name, self.expected, self.subject, self._body = name, expected, subject, body
+        self.dispatcher = Dispatcher(self)
 
-    def _compile(
-        self, target: str | Chip | None, grid: Grid, block: Block, args: tuple[Any, ...]
-    ) -> tuple[Build, Callable[[int, list[LoadedKernel]], None]]:
-        """The build, and a function that runs its host code on a device that only takes notes."""
-        choice = targets.chosen.get() if target is None else targets.parse_target(target)
-        route, passed = self._new_route(choice, grid, block, args), self._run_time(args, grid)
-        key = self._attempt(route, passed)
-        built = self._build(route, key, to_run=False)
+    def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return args
 
-        def run_dry(device: int, kernels: list[LoadedKernel]) -> None:
-            route.variants.add(key, built.host, device, kernels, ffi.Mode.DRY_RUN)
-            self._attempt(route, passed)
-
-        return built, run_dry
+    def lower_host(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value:
+        return self._body(cx, arguments)

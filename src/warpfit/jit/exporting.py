@@ -1,45 +1,75 @@
-"""What `.export` does: compiles once more, for dense arrays of any shape, and writes the two files."""
+"""What `.export` does: compiles once more, for arrays of any shape, and writes the two files."""
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from warpfit import files
 from warpfit.emit.names import comment, identifier
 from warpfit.errors import ArgumentError
 from warpfit.export.entries import header
-from warpfit.export.interface import Interface, Shapes
+from warpfit.export.interface import Interface, Layouts, Shapes
 from warpfit.export.sources import is_taken, source
 from warpfit.ir.types import DType
-from warpfit.jit.build import Build
-from warpfit.language.definitions import Definition
+from warpfit.jit import targets
+from warpfit.jit.build import Build, HostBody
+from warpfit.jit.dispatch import Generated
+from warpfit.language.definitions import Definition, Expected
+from warpfit.plan import Chip
 
 _SUFFIXES = {"nvidia": ".cu", "amd": ".hip"}
 
 
-def export(
-    function: Definition, example: Build, folder: Path, name: str | None, shapes: Shapes
+def export_function(function: Definition, *request: Any) -> list[Path]:
+    return export(function.expected, inspect.getdoc(function.function) or "", *request)
+
+
+def export_generated(
+    function: Definition,
+    examples: dict[str, Any],
+    body: HostBody,
+    target: str | Chip | None,
+    notes: list[str],
+    *request: Any,
 ) -> list[Path]:
-    hardware = example.backend.hardware
+    """Of a host function that stands for this one, and has a parameter for each example."""
+    expected = {name: function.expected.get(name, "array") for name in examples}
+    whole = Generated(function.name, expected, body, object()).dispatcher
+    built, _ = whole.compile(targets.chosen_or(target), (), None, tuple(examples.values()))
+    return export(expected, "\n".join([inspect.getdoc(function.function) or "", *notes]), built, *request)
+
+
+def export(
+    expected: Mapping[str, Expected],
+    manual: str,
+    example: Build,
+    folder: Path,
+    name: str | None,
+    shapes: Shapes,
+    strides: Layouts,
+) -> list[Path]:
+    hardware, own_name = example.backend.hardware, example.module.host.name
     if example.backend.checked or (hardware and hardware.vendor not in _SUFFIXES):
         raise ArgumentError("export writes CUDA, HIP or C; compile for a chip such as 'sm_53', or for 'cpu'")
-    name = identifier(f"warpfit_{function.name}") if name is None else name
+    name = identifier(f"warpfit_{own_name}") if name is None else name
     if name != identifier(name) or is_taken(name):
         raise ArgumentError(
             f"{name!r} cannot name a function there; use one such as {identifier(f'my_{name}')!r}"
         )
-    types = {parameter: x for parameter, x in function.expected.items() if isinstance(x, DType)}
-    interface = Interface(example.key, example.names, types, shapes, aligns=hardware is not None)
+    types = {parameter: x for parameter, x in expected.items() if isinstance(x, DType)}
+    interface = Interface(example.key, example.names, types, shapes, strides, aligns=hardware is not None)
     built = example.for_key(interface.key)
     interface.learn(built.host.written, built.host.results)
 
     banner = comment(
-        f"{function.name}, for {hardware or 'a CPU'}. Exported by warpfit; to change it, export it again."
+        f"{own_name}, for {hardware or 'a CPU'}. Exported by warpfit; to change it, export it again."
     )
     texts = {
-        f"{name}.h": header(name, interface, banner, inspect.getdoc(function.function) or "", bool(hardware)),
+        f"{name}.h": header(name, interface, banner, manual, bool(hardware)),
         name + (_SUFFIXES[hardware.vendor] if hardware else ".c"): banner
         + "\n"
         + source(name, built.module, built.chip, interface, as_c=not hardware),

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import operator
+from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
 from warpfit.errors import ArgumentTypeError
+from warpfit.jit import targets
 from warpfit.jit.binding import flag
 from warpfit.jit.compiled import Compiled, CompiledKernel
 from warpfit.jit.dispatch import GRID_AXES, Dispatcher
+from warpfit.jit.exporting import export_function
 from warpfit.jit.pickling import Picklable, Recipe
 from warpfit.language.context import Context
+from warpfit.language.definitions import Definition
 from warpfit.language.launches import AmbiguousLaunch, Block, KernelDefinition, Launcher, grid_extents
 from warpfit.language.lower import ProgramDefinition
 from warpfit.language.values import Value, leaves
@@ -24,11 +28,22 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Kernel(Dispatcher, KernelDefinition, Picklable, Generic[P]):
+class Dispatched(Definition, Picklable):
+    """What kernels and programs have in common when Python calls them."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.subject, self.dispatcher = self.function, Dispatcher(self)
+
+    @abstractmethod
+    def lower_host(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value: ...
+
+
+class Kernel(Dispatched, KernelDefinition, Generic[P]):
     """`kernel(...)` plans its own launch; `kernel[grid](...)` and `kernel[grid, block](...)` choose one."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        self._call((), self.block, self._in_order(args, kwargs) if kwargs else args)
+        self.dispatcher.call((), self.block, self.in_order(args, kwargs) if kwargs else args)
 
     def __getitem__(self, launch: Any) -> Callable[P, None]:
         try:
@@ -51,7 +66,7 @@ class Kernel(Dispatcher, KernelDefinition, Picklable, Generic[P]):
 
         def launched(*args: P.args, **kwargs: P.kwargs) -> None:
             try:
-                self._call(extents, block, self._in_order(args, kwargs) if kwargs else args)
+                self.dispatcher.call(extents, block, self.in_order(args, kwargs) if kwargs else args)
             except AmbiguousLaunch as error:  # the compiler does not know the grid's size
                 raise AmbiguousLaunch(error.args[0], launch) from None
 
@@ -61,14 +76,12 @@ class Kernel(Dispatcher, KernelDefinition, Picklable, Generic[P]):
         self, *args: Any, target: str | Chip | None = None, grid: Any = None, block: Any = None, **kwargs: Any
     ) -> CompiledKernel:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
-        return CompiledKernel(
-            self,
-            *self._compile(target, plain_grid(grid), self.chosen_block(block), self._in_order(args, kwargs)),
-        )
+        call = plain_grid(grid), self.chosen_block(block), self.in_order(args, kwargs)
+        return CompiledKernel(self, *self.dispatcher.compile(targets.chosen_or(target), *call))
 
-    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Block) -> None:
+    def lower_host(self, cx: Context, arguments: dict[str, Value], block: Block) -> None:
         grid = tuple(arguments[axis] for axis in GRID_AXES if axis in arguments)
-        Launcher(self, grid, block).lower_call(cx, *self._by_position(arguments))
+        Launcher(self, grid, block).lower_call(cx, *self.by_position(arguments))
 
     def _recipe(self) -> Recipe:
         return (self.function, self.block, self.fast_math, self.checked), {
@@ -83,19 +96,20 @@ def plain_grid(grid: Any) -> tuple[int, ...]:
         raise ArgumentTypeError(f"a grid is an integer or a tuple of up to three, not {grid!r}") from None
 
 
-class Program(Dispatcher, ProgramDefinition, Picklable, Generic[P, R]):
+class Program(Dispatched, ProgramDefinition, Generic[P, R]):
     """Host code, compiled with the kernels that it launches into one native call."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._call((), None, self._in_order(args, kwargs) if kwargs else args)
+        result: R = self.dispatcher.call((), None, self.in_order(args, kwargs) if kwargs else args)
         return result
 
     def compile(self, *args: Any, target: str | Chip | None = None, **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
-        return Compiled(self._compile(target, (), None, self._in_order(args, kwargs))[0], function=self)
+        built, _ = self.dispatcher.compile(targets.chosen_or(target), (), None, self.in_order(args, kwargs))
+        return Compiled([built], partial(export_function, self, built))
 
-    def _host_body(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value:
-        return self.lower_call(cx, *self._by_position(arguments))
+    def lower_host(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value:
+        return self.lower_call(cx, *self.by_position(arguments))
 
     def _recipe(self) -> Recipe:
         return (self.function,), {"_annotation_names": self._annotation_names}

@@ -24,10 +24,15 @@ class Borrowed(np.ndarray[Any, Any]):
 Borrowed.__name__ = "JAX array"  # for messages
 
 
+def is_traced(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+
+
 def borrow(name: str, array: Any) -> Any:
-    if isinstance(array, sys.modules["jax"].core.Tracer):
+    if is_traced(array):
         raise ArgumentTypeError(
-            f"{name} is being traced by JAX; call warpfit outside jit, grad and vmap, or in jax.pure_callback"
+            f"{name} is being traced by JAX, which can call only an operator or a fused function; "
+            "declare a @wf.operator, or make this call outside jit, grad and vmap"
         )
     device, *others = array.devices()
     if others or device.platform not in ("cpu", "gpu"):

@@ -46,7 +46,14 @@ def _dumped(value: Picklable) -> bytes:
         if id(part) in public:
             return getattr, (warpfit, public[id(part)])
         if isinstance(part, Picklable) and not part._is_importable():
-            return object.__new__, (type(part),), part._recipe(), None, None, _initialise
+            return (
+                object.__new__,
+                (vars(part).get("_base", type(part)),),
+                part._recipe(),
+                None,
+                None,
+                _initialise,
+            )
         if isinstance(part, CodeType) and (text := texts.text_of(part)):
             return *self.dispatch_table[CodeType](part), text.lines, None, None, texts.receive
         return cloudpickle.Pickler.reducer_override(self, part)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
@@ -34,6 +34,7 @@ class Target:
     ordinal: int | None = None
     opencl_device: Any = None  # pyopencl's, if one was named
     seed: int = 0  # of the checker's order of threads
+    instead: Callable[..., Any] | None = None  # in a dry run, it gets each call that a dispatcher would make
 
 
 chosen: ContextVar[Target | None] = ContextVar("target", default=None)
@@ -82,6 +83,10 @@ def parse_target(name: str | Chip, chip: str | Chip | None = None) -> Target:
             f"unknown target {name!r}: use 'cpu', 'sim', 'cuda', 'opencl' or a chip. {error}"
         ) from None
     return _interned("hip" if architecture.vendor == "amd" else "cuda", emulated, architecture)
+
+
+def chosen_or(name: str | Chip | None) -> Target | None:
+    return chosen.get() if name is None else parse_target(name)
 
 
 def _opencl_device(name: str | Chip, choice: str | None) -> Any:

@@ -3,13 +3,45 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from warpfit.backends import ffi
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit.arrays import dtype_of, library_of
+
+
+def is_recorded() -> bool:
+    """Quick, and true whenever PyTorch may be tracing or transforming this thread's calls."""
+    if "torch" not in sys.modules:
+        return False
+    torch = sys.modules["torch"]
+    try:  # torch.jit.is_tracing takes three times as long
+        return bool(
+            torch.compiler.is_dynamo_compiling()
+            or torch._C._is_tracing()
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._are_functorch_transforms_active()
+        )
+    except AttributeError:  # another thread is still importing it
+        return False
+
+
+def needs_an_op(arguments: Iterable[Any]) -> bool:
+    """Whether only a custom op can make this call rightly. Under `grad` or `jvp`, nothing can."""
+    torch = sys.modules.get("torch")
+    if not hasattr(torch, "compiler") or torch is None:
+        return False
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    kinds = {type(x).__name__ for x in arguments if isinstance(x, torch.Tensor)}
+    transforms = {x.key().name for x in torch._C._functorch.get_interpreter_stack() or ()}
+    is_abstract = kinds & {"FakeTensor", "FunctionalTensor"}
+    return bool(kinds and (is_abstract or transforms or _recorder(torch))) and not transforms & {
+        "Grad",
+        "Jvp",
+    }
 
 
 def admit_tensors(function: str, names: Sequence[str], args: Sequence[Any], variants: ffi.Variants) -> None:
@@ -21,7 +53,7 @@ def admit_tensors(function: str, names: Sequence[str], args: Sequence[Any], vari
     if recorder := _recorder(torch):
         raise ArgumentError(
             f"{recorder} cannot record {function}, and would leave it out; call it outside, "
-            "or wrap it in a torch.library.custom_op"
+            "or declare a @wf.operator"
         )
     for name, tensor in tensors.items():
         _require_memory(function, name, tensor, torch)
@@ -78,13 +110,13 @@ def _recorder(torch: Any) -> str:
 def _require_memory(function: str, name: str, tensor: Any, torch: Any) -> None:
     functorch, kind = torch._C._functorch, type(tensor)
     if functorch.is_batchedtensor(tensor):
-        raise ArgumentTypeError(f"{function} cannot run under torch.vmap; pass it the whole batch, or loop")
+        raise ArgumentTypeError(f"{function} cannot run under torch.vmap; declare a @wf.operator")
     if functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
         raise ArgumentTypeError(
             f"{name} belongs to a transform of torch.func, such as functionalize, grad or vmap, and has no "
             f"memory of its own; call {function} outside the transform"
         )
-    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if is_wrapper(tensor):
         raise ArgumentTypeError(
             f"{name} is a {kind.__name__}, whose memory may not hold its values; pass a plain tensor"
         )
@@ -96,6 +128,12 @@ def _require_memory(function: str, name: str, tensor: Any, torch: Any) -> None:
             raise ArgumentError(
                 f"the memory of {name} has been freed; pass a tensor that still has its storage"
             )
+
+
+def is_wrapper(array: Any) -> bool:
+    if library_of(type(array)) != "torch":
+        return False
+    return type(array).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
 def is_tracked(tensor: Any, torch: Any) -> bool:

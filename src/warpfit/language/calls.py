@@ -44,6 +44,8 @@ def call(
     static = v.is_static((*args, *keywords.values()))
     if hashable and function in LOWERED and (function in ALWAYS_LOWERED or not static):
         function = LOWERED[function]
+    if isinstance(function, FunctionType):
+        function = vars(function).get("in_compiled_code", function)
     if isinstance(function, Callee):
         return function.lower_call(cx, args, keywords)
     if isinstance(function, DType) or v.is_numpy_type(function):
@@ -63,11 +65,6 @@ def call(
             bind(cx, function.source.name, function.signature, args, keywords),
         )
     if isinstance(function, FunctionType):
-        if hasattr(function, "_is_operator"):
-            raise CompileError(
-                f"{function.__name__} is an operator on whole arrays, and is called from Python; "
-                "in a kernel, use Python's built-ins, wf's maths or the warp and block collectives"
-            )
         cx.unit.captures.function(function)
         source = source_of(function.__code__)
         signature = source.signature(function.__defaults__ or (), function.__kwdefaults__ or {})

@@ -209,6 +209,16 @@ def program_intrinsic(lower: Callable[Concatenate[Context, P], R]) -> Intrinsic[
     return Intrinsic(lower, "program")
 
 
+def compiled_as(lowered: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """For a function that works in Python too: what compiled code calls in its place."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        vars(function)["in_compiled_code"] = lowered
+        return function
+
+    return decorate
+
+
 @dataclass(frozen=True, repr=False)
 class Query(Symbolic):
     """A name such as `wf.warp_size`, which gets its value when compiled code mentions it."""

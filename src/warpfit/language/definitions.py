@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, 
 from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
 from warpfit.ir.types import PYTHON_TYPES, DType
 from warpfit.language import texts
+from warpfit.language.context import bound
 from warpfit.language.source import Source, source_of
 from warpfit.plan import Dim3
 
@@ -49,7 +50,7 @@ class Definition:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not isinstance(function, FunctionType):
             raise ArgumentTypeError(
-                f"a kernel or program is made from a Python function, not {type(function).__name__}; "
+                f"this decorator takes a Python function, not {type(function).__name__}; "
                 "give options by name, as in @wf.kernel(block=256)"
             )
         update_wrapper(self, function)  # type: ignore[arg-type]
@@ -68,6 +69,15 @@ class Definition:
     @cached_property
     def expected(self) -> dict[str, Expected]:
         return {name: _expected(self.annotation(name)) for name in self.signature.parameters}
+
+    def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter."""
+        return tuple(bound(self.name, self.signature, args, kwargs, ArgumentTypeError).values())
+
+    def by_position(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The positional arguments and the keywords of a call."""
+        call = inspect.BoundArguments(self.signature, arguments)
+        return list(call.args), call.kwargs
 
     def annotation(self, parameter: str) -> Any:
         annotation = self.signature.parameters[parameter].annotation

@@ -26,7 +26,6 @@ _REMEDIES: dict[type[ast.AST], str] = {
     ast.Dict: "use a named tuple, or build the dict outside and capture it",
     ast.NamedExpr: "assign in a statement of its own",
     ast.Try: "an error here cannot be caught; test for the condition with `if`",
-    ast.Raise: "use `assert condition, message`",
     ast.Global: "captured values are constants; write to an array instead",
     ast.Nonlocal: "return the new value instead",
     ast.Import: "import at the top of the file",

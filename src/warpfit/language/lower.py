@@ -12,7 +12,7 @@ from warpfit.language import values as v
 from warpfit.language.context import Callee, Context, Side, Unit, bind
 from warpfit.language.definitions import Definition
 from warpfit.language.expressions import LocatedError
-from warpfit.language.statements import call, inline
+from warpfit.language.statements import Raised, call, inline
 from warpfit.language.values import Value
 from warpfit.language.variables import Assumptions
 
@@ -40,6 +40,8 @@ def lower_module(
         host = n.Function(name, params, settle(unit, "program", with_return).body)
     except LocatedError as error:
         raise CompileError(str(error)) from error.__cause__  # without the interpreter's own frames
+    except Raised as raised:
+        raise raised.at_once() from None
     except RecursionError:
         raise CompileError(
             f"{name} nests too deeply for Python's stack; split up its longest expression"

@@ -113,6 +113,10 @@ def _compare_tuples(cx: Context, kind: type[ast.AST], left: Value, right: Value)
     if not (left and right):
         return OPERATORS[kind][1](len(left), len(right))
     pairs = list(zip(left, right, strict=False))
+    if kind in (ast.Eq, ast.NotEq):
+        differences = (negate(cx, operate(cx, ast.Eq, *pair)) for pair in pairs)
+        differ = len(left) != len(right) or until(cx, True, differences)
+        return differ if kind is ast.NotEq else negate(cx, differ)
     if len(left) == len(right):
         result = operate(cx, kind, *pairs.pop())
     else:
@@ -211,10 +215,10 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             "shape": owner.shape,
             "ndim": owner.ndim,
             "dtype": owner.dtype,
-            "size": a.product(owner.shape),
+            "size": owner.size,
             "unit_axis": owner.unit_axis,
         }
-        known["T"] = View(owner.buffer, owner.shape[::-1], owner.strides[::-1], owner.origin)
+        known["T"] = owner.transposed(range(owner.ndim)[::-1])
         known["reshape"] = _Reshape(owner)
     elif v.is_number(owner) and (name == "dtype" or isinstance(owner, n.Expr)):
         dtype = a.type_of(owner).scalar

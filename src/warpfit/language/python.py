@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -179,6 +179,16 @@ def _print(cx: Context, *values: Value, sep: Value = None, end: Value = None, fl
     cx.emit(n.Print((*parts[len(between) :], *message("\n" if end is None else end))))
 
 
+class _Partial(NamedTuple):
+    function: Any
+    args: tuple[Any, ...]
+
+    def __call__(self, *more: Any) -> Any:
+        return self.function(*self.args, *more)
+
+
+_lowers(partial, lambda cx, function, *args: _Partial(function, args))
+_lowers(slice, lambda cx, *bounds: slice(*bounds))
 _lowers(len, _len)
 _lowers(type, _type)
 _lowers(isinstance, _isinstance)

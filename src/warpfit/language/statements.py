@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType
 
-from warpfit.errors import CompileError
+from warpfit.errors import ArgumentError, CompileError
 from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.view import View
 from warpfit.ir.visit import contains
@@ -28,6 +28,26 @@ class _Jump:
 
     statement: n.Stmt
     taken: list[Bindings] = field(default_factory=list)
+
+
+@dataclass
+class Raised(Exception):
+    """A `raise`, on its way out to the run-time branch that decides it. With none, compiling raises it."""
+
+    kind: type[Exception]
+    message: n.Message
+
+    def at_run_time(self) -> n.Assert:
+        if not issubclass(ArgumentError, self.kind):
+            raise CompileError(f"a program cannot raise {self.kind.__name__} as it runs; raise ValueError")
+        return n.Assert(a.expr(False), self.message, "argument")
+
+    def at_once(self) -> Exception:
+        return self.kind(_without_values(self.message))
+
+
+def _without_values(text: n.Message) -> str:
+    return "".join(x if isinstance(x, str) else "?" for x in text)
 
 
 def inline(
@@ -101,7 +121,21 @@ class Frame(Evaluator):
             if self.reachable:
                 self.cx.at = n.Location(self.source.file, statement.lineno, self.called_at, self.cx.checked)
                 self.cx.spend()
-                self.dispatch(statement)
+                depth, nesting = self.cx.call_depth, self.cx.nesting
+                try:
+                    self.dispatch(statement)
+                except Raised as raised:
+                    if self.cx.nesting != nesting:
+                        raise CompileError("only an if statement can lead to a raise; write one") from None
+                    if not self._is_conditional():
+                        raise
+                    self.cx.emit(raised.at_run_time())
+                    self.cx.call_depth, self.reachable = depth, False
+
+    def _is_conditional(self) -> bool:
+        """Whether a call of this function may go by without getting here."""
+        jumps = (self.returns, *(jump for loop in self.loops for jump in loop))
+        return bool(self.branches or len(self.loops) > self.unrolling or any(x and x.taken for x in jumps))
 
     # Where control goes
 
@@ -356,7 +390,7 @@ class Frame(Evaluator):
             text = message(self.evaluate(node.msg)) if node.msg else (ast.unparse(node.test),)
         # `assert False` marks a path that must not run; any other known failure is reported now.
         if condition is False and not isinstance(node.test, ast.Constant):
-            raise CompileError("assertion failed: " + "".join(x if isinstance(x, str) else "?" for x in text))
+            raise CompileError("assertion failed: " + _without_values(text))
         text = (self.cx.at.chain, ": assertion failed: ", *text)
         if effects:
             with self.cx.if_(operators.negate(self.cx, condition)):
@@ -365,6 +399,15 @@ class Frame(Evaluator):
         else:
             self.cx.emit(n.Assert(a.expr(condition), text))
         self.reachable = condition is not False
+
+    def on_Raise(self, node: ast.Raise) -> None:
+        if self.cx.side == "kernel":
+            raise CompileError("a kernel cannot raise; use `assert condition, message`")
+        call = node.exc
+        kind = self.evaluate(call.func) if isinstance(call, ast.Call) and len(call.args) == 1 else None
+        if not (isinstance(call, ast.Call) and isinstance(kind, type) and issubclass(kind, Exception)):
+            raise CompileError('raise takes an exception with one message, as in raise ValueError("...")')
+        raise Raised(kind, message(self.evaluate(call.args[0])))
 
     def on_FunctionDef(self, node: ast.FunctionDef) -> None:
         if node.decorator_list:

@@ -1,11 +1,12 @@
 """Sums, extremes and other totals along an axis. Each gives the same bits on every run."""
 
+from functools import partial
+from operator import mul
 from typing import Any
 
 import warpfit as wf
-from warpfit.errors import ArgumentError
-from warpfit.ops.arguments import Rows, monoid_of, output, rows_of, scalar_if_numpy, sum_type
-from warpfit.ops.device.monoids import MAX, MIN, SUM, Monoid
+from warpfit.ops.arguments import EXAMPLES, Axis, Rows, array_operator, number_for, rows_of
+from warpfit.ops.device.monoids import Monoid
 from warpfit.ops.device.reduce import reduce_rows
 from warpfit.ops.keys import order_key
 from warpfit.ops.warp import Operator
@@ -20,55 +21,42 @@ ARGMAX = Monoid(None, None, commutative=True, key=lambda value: order_key(value,
 ARGMIN = Monoid(None, None, commutative=True, key=_nan_or_least)
 
 
-def sum(x: wf.Array, axis: int | None = None, *, out: wf.Array | None = None) -> Any:
-    """Integers add up in 64 bits and halves in float32. With `out`, they add up in its dtype."""
-    rows = rows_of("x", x, axis)
-    return _reduce(rows, SUM, sum_type(rows.dtype, out), out)
+TEMPLATE = "x=T[...n] axis=-1 -> [...]"
+PRODUCTS = [x | {"op": mul, "identity": 1} for x in EXAMPLES]
 
 
-def max(x: wf.Array, axis: int | None = None, *, out: wf.Array | None = None) -> Any:
-    """NaN if any element is."""
-    rows = _not_empty("max", x, axis)
-    return _reduce(rows, MAX, rows.dtype, out)
-
-
-def min(x: wf.Array, axis: int | None = None, *, out: wf.Array | None = None) -> Any:
-    """NaN if any element is."""
-    rows = _not_empty("min", x, axis)
-    return _reduce(rows, MIN, rows.dtype, out)
-
-
-def argmax(x: wf.Array, axis: int | None = None, *, out: wf.Array | None = None) -> Any:
+@array_operator(template=TEMPLATE)
+def argmax(x: wf.Array, axis: Axis = None) -> wf.Plan:
     """The int64 index of the first NaN, or else of the first greatest element."""
-    return _reduce(_not_empty("argmax", x, axis), ARGMAX, wf.int64, out)
+    return reduction(x, axis, ARGMAX, wf.int64, "argmax")
 
 
-def argmin(x: wf.Array, axis: int | None = None, *, out: wf.Array | None = None) -> Any:
+@array_operator(template=TEMPLATE)
+def argmin(x: wf.Array, axis: Axis = None) -> wf.Plan:
     """The int64 index of the first NaN, or else of the first least element."""
-    return _reduce(_not_empty("argmin", x, axis), ARGMIN, wf.int64, out)
+    return reduction(x, axis, ARGMIN, wf.int64, "argmin")
 
 
+@array_operator(template=TEMPLATE, examples=PRODUCTS)
 def reduce(
-    x: wf.Array, op: Operator, identity: float, axis: int | None = None, *, out: wf.Array | None = None
-) -> Any:
+    x: wf.Array, op: wf.Const[Operator], identity: wf.Const[int | float], axis: Axis = None
+) -> wf.Plan:
     """The total under `op`, a function of two numbers in the kernel language.
 
     It must be associative and need not commute. `op(identity, v)` and `op(v, identity)` must both be `v`.
     """
-    rows = rows_of("x", x, axis)
-    return _reduce(rows, monoid_of(op, identity, rows.dtype), rows.dtype, out)
+    return reduction(x, axis, Monoid(op, number_for("identity", identity, wf.dtype_of(x))), x.dtype)
 
 
-def _not_empty(what: str, x: Any, axis: Any) -> Rows:
+def reduction(x: wf.Array, axis: int | None, monoid: Monoid, dtype: Any, extreme: str = "") -> wf.Plan:
+    """`extreme` names what an empty axis does not have."""
     rows = rows_of("x", x, axis)
-    if not rows.length:
-        raise ArgumentError(
-            f"x has shape {tuple(x.shape)}, and an empty axis has no {what}; test for that first"
+    return wf.Result(dtype, rows.with_axis()), partial(_reduce, rows, x, monoid, extreme)
+
+
+def _reduce(rows: Rows, x: wf.Array, monoid: Monoid, extreme: str, out: wf.Array) -> None:
+    if extreme and rows.length == 0:
+        raise wf.ArgumentError(
+            f"x has shape {tuple(x.shape)}, and an empty axis has no {extreme}; test for that first"
         )
-    return rows
-
-
-def _reduce(rows: Rows, monoid: Monoid, dtype: Any, out: Any) -> Any:
-    result = output(out, rows.array, rows.shape_of_totals, dtype)
-    reduce_rows(rows.of(rows.array), result, monoid, rows.tile_unless_serial("reduce"))
-    return scalar_if_numpy(result) if out is None else out
+    rows.with_tile_unless_serial("reduce", partial(reduce_rows, rows.of(x), out, monoid))

@@ -1,49 +1,56 @@
 """Running totals along an axis. Each gives the same bits on every run."""
 
+from functools import partial
 from typing import Any
 
 import warpfit as wf
-from warpfit.jit.arrays import empty_like
-from warpfit.ops.arguments import Rows, monoid_of, output, rows_of, scalar_if_numpy, sum_type
+from warpfit.ops.arguments import Axis, array_operator, number_for, rows_of, sum_type
 from warpfit.ops.device.monoids import SUM, Monoid
 from warpfit.ops.device.scan import scan_rows
+from warpfit.ops.reductions import PRODUCTS
 from warpfit.ops.warp import Operator
 
+_scan_operator = partial(
+    array_operator, results=("out", "total"), template="x=T[...n] axis=-1 -> [...n] [...]"
+)
 
+
+@_scan_operator()
 def cumsum(
     x: wf.Array,
-    axis: int | None = None,
-    exclusive: bool = False,
-    return_total: bool = False,
+    axis: Axis = None,
+    exclusive: wf.Const[bool] = False,
+    return_total: wf.Const[bool] = False,
     *,
-    out: wf.Array | None = None,
-) -> Any:
+    out: Any = None,
+) -> wf.Plan:
     """Running sums, each leaving out its own element if `exclusive`. The dtypes are those of `wf.sum`.
 
     With `return_total`, it gives `(sums, total)` from the same pass.
     """
-    rows = rows_of("x", x, axis)
-    return _scan(rows, SUM, sum_type(rows.dtype, out), exclusive, return_total, out)
+    return _scan(x, axis, SUM, sum_type(wf.dtype_of(x), out), exclusive, return_total)
 
 
+@_scan_operator(examples=PRODUCTS)
 def scan(
     x: wf.Array,
-    op: Operator,
-    identity: float,
-    axis: int | None = None,
-    exclusive: bool = False,
-    return_total: bool = False,
-    *,
-    out: wf.Array | None = None,
-) -> Any:
+    op: wf.Const[Operator],
+    identity: wf.Const[int | float],
+    axis: Axis = None,
+    exclusive: wf.Const[bool] = False,
+    return_total: wf.Const[bool] = False,
+) -> wf.Plan:
     """`wf.cumsum` under an associative `op`, as `wf.reduce` takes it. The result has the dtype of `x`."""
+    monoid = Monoid(op, number_for("identity", identity, wf.dtype_of(x)))
+    return _scan(x, axis, monoid, x.dtype, exclusive, return_total)
+
+
+def _scan(x: wf.Array, axis: int | None, monoid: Monoid, dtype: Any, exclusive: bool, total: bool) -> wf.Plan:
     rows = rows_of("x", x, axis)
-    return _scan(rows, monoid_of(op, identity, rows.dtype), rows.dtype, exclusive, return_total, out)
 
+    def fill(out: wf.Array, totals: wf.Array | None = None) -> None:
+        run = partial(scan_rows, rows.of(x), rows.of(out), totals, monoid, exclusive)
+        rows.with_tile_unless_serial("scan", run)
 
-def _scan(rows: Rows, monoid: Monoid, dtype: Any, exclusive: bool, return_total: bool, out: Any) -> Any:
-    result = output(out, rows.array, rows.shape, dtype)
-    totals = empty_like(rows.array, rows.shape_of_totals, dtype) if return_total else None
-    tile = rows.tile_unless_serial("scan")
-    scan_rows(rows.of(rows.array), rows.of(result), totals, monoid, bool(exclusive), tile)
-    return (result, scalar_if_numpy(totals)) if return_total else result
+    sums = wf.Result(dtype, rows.shape)
+    return (sums, wf.Result(dtype, rows.with_axis()), fill) if total else (sums, fill)

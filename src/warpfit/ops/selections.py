@@ -1,100 +1,86 @@
 """Choosing elements by a mask, in their order. The padded forms never wait for a GPU."""
 
+from functools import partial
 from typing import Any
 
 import warpfit as wf
-from warpfit.errors import ArgumentError
-from warpfit.jit.arrays import empty_like
-from warpfit.ops.arguments import (
-    Rows,
-    counter_for,
-    number_for,
-    output,
-    rows_of,
-    scalar_if_numpy,
-    several_outputs,
-)
+from warpfit.ops.arguments import Axis, Rows, array_operator, number_for, rows_of
 from warpfit.ops.device.select import select, take
 
+_COUNT = wf.Result(wf.int64, ())
 
-def flatnonzero(x: wf.Array, *, out: wf.Array | None = None) -> Any:
+
+@array_operator(template="x=T[n] -> [n]")
+def flatnonzero(x: wf.Array) -> wf.Plan:
     """The int64 indices of the elements that are not zero. With `out`, they are the start of that."""
-    mask = rows_of("x", x, None)
-    result = output(out, x, mask.shape, wf.int64)
-    return result[: _select(mask, None, result, None, None)]
+    rows = rows_of("x", x, None)
+    return wf.Result(wf.int64, rows.shape, trimmed=0), partial(_select, rows, x, None, None)
 
 
-def flatnonzero_padded(x: wf.Array, *, fill: int | None = -1, out: Any = None) -> tuple[Any, Any]:
-    """`(indices, count)`, with room for every element. Past the count lies `fill`, if one is given."""
-    mask = rows_of("x", x, None)
-    result, count = _padded_outputs(out, mask, wf.int64)
-    _select(mask, None, result, count, _fill(fill, wf.int64))
-    return result, scalar_if_numpy(count) if out is None else count
+@array_operator(results=("out", "count"), template="x=T[n] -> [n] []")
+def flatnonzero_padded(x: wf.Array, *, fill: int | float | None = -1) -> wf.Plan:
+    """`(indices, count)`, with room for every element. Past the count lies `fill`: -1, unless it is given."""
+    rows = rows_of("x", x, None)
+    return wf.Result(wf.int64, rows.shape), _COUNT, partial(_select, rows, x, None, _fill(fill, wf.int64))
 
 
-def compress(mask: wf.Array, x: wf.Array, axis: int | None = None, *, out: wf.Array | None = None) -> Any:
+@array_operator(template="mask=bool[n] x=T[n] -> [n]")
+def compress(mask: wf.Array, x: wf.Array, axis: Axis = None, *, out: Any = None) -> wf.Plan:
     """The elements of `x` where `mask` is not zero, or with `axis`, the slices along it.
 
     `out` needs room for all of them, and its start is returned.
     """
-    flags, rows = _matching(mask, x, axis)
+    rows = rows_of("x", x, axis)
     if len(rows.shape) == 1:
-        result = output(out, x, rows.shape, rows.dtype)
-        return result[: _select(flags, rows.array, result, None, None)]
-    if out is not None:
-        output(out, x, rows.shape, rows.dtype)
+        return wf.Result(x.dtype, rows.shape, trimmed=0), partial(_select, rows, mask, x, None)
     indices = flatnonzero(mask)
-    if out is None:
-        result = empty_like(
-            x, (*rows.shape[: rows.axis], len(indices), *rows.shape[rows.axis + 1 :]), rows.dtype
-        )
-    else:
-        result = out[(*[slice(None)] * rows.axis, slice(len(indices)))]
-    take(x, indices, result, None, rows.axis)
-    return result
+    count = indices.shape[0]
+
+    def fill(chosen: wf.Array) -> int:
+        _check_mask(rows, mask, x)
+        take(x, indices, chosen[(*[slice(None)] * rows.axis, slice(count))], None, rows.axis)
+        return count  # type: ignore[no-any-return]
+
+    is_exact = out is None and wf.is_constant(count)
+    return wf.Result(x.dtype, rows.with_axis(count) if is_exact else rows.shape, trimmed=rows.axis), fill
 
 
+@array_operator(results=("out", "count"), template="mask=bool[n] x=T[n] -> [n] []")
 def compress_padded(
-    mask: wf.Array, x: wf.Array, axis: int | None = None, *, fill: float | None = 0, out: Any = None
-) -> tuple[Any, Any]:
-    """`(chosen, count)`, with room for all of `x`. What lies past the count is `fill`, if one is given."""
-    flags, rows = _matching(mask, x, axis)
-    result, count = _padded_outputs(out, rows, rows.dtype)
-    padding = _fill(fill, rows.dtype)
-    if len(rows.shape) == 1:
-        _select(flags, rows.array, result, count, padding)
-    else:
-        indices = empty_like(x, flags.shape, wf.int64)
-        _select(flags, None, indices, count, -1)
-        take(x, indices, result, padding, rows.axis)
-    return result, scalar_if_numpy(count) if out is None else count
+    mask: wf.Array, x: wf.Array, axis: Axis = None, *, fill: int | float | None = 0
+) -> wf.Plan:
+    """`(chosen, count)`, with room for all of `x`. Past the count lies `fill`: 0, unless it is given."""
+    rows, padding = rows_of("x", x, axis), _fill(fill, wf.dtype_of(x))
+
+    def by_slices(chosen: wf.Array, count: wf.Array) -> None:
+        _check_mask(rows, mask, x)
+        take(x, flatnonzero_padded(mask, out=(None, count))[0], chosen, padding, rows.axis)
+
+    by_elements = partial(_select, rows, mask, x, padding)
+    return wf.Result(x.dtype, rows.shape), _COUNT, by_elements if len(rows.shape) == 1 else by_slices
 
 
-def _matching(mask: Any, x: Any, axis: Any) -> tuple[Rows, Rows]:
-    flags, rows = rows_of("mask", mask, None), rows_of("x", x, axis)
-    if mask.shape != (rows.length,) and (axis is not None or mask.shape != x.shape):
-        remedy = "give a flag for each element, or name the axis whose slices it chooses"
-        raise ArgumentError(
-            f"mask has shape {tuple(mask.shape)}, but x has shape {tuple(x.shape)}; "
-            + (remedy if axis is None else f"give {rows.length} flags for axis {axis}")
-        )
-    return flags, rows
+def _check_mask(rows: Rows, mask: wf.Array, x: wf.Array) -> None:
+    if mask.shape != (rows.length,) and not (rows.is_flattened and mask.shape == x.shape):
+        shapes = f"mask has shape {tuple(mask.shape)}, but x has shape {tuple(x.shape)}"
+        if rows.is_flattened:
+            raise wf.ArgumentError(
+                f"{shapes}; give a flag for each element, or name the axis whose slices it chooses"
+            )
+        raise wf.ArgumentError(f"{shapes}; give {rows.length} flags for axis {rows.axis}")
 
 
-def _padded_outputs(out: Any, rows: Rows, dtype: Any) -> tuple[Any, Any]:
-    chosen, count = several_outputs(out, "chosen", "count")
-    return (
-        output(chosen, rows.array, rows.shape, dtype, "out[0]"),
-        output(count, rows.array, (), wf.int64, "out[1]"),
-    )
-
-
-def _fill(fill: Any, dtype: Any) -> Any:
+def _fill(fill: float | None, dtype: Any) -> Any:
     if fill is None:
         return None
     value = number_for("fill", fill, dtype)
-    return value - (1 << 64) if dtype is wf.uint64 and value >> 63 else value  # it travels as an int64
+    is_too_large = dtype is wf.uint64 and wf.is_constant(value) and value >> 63
+    return value - (1 << 64) if is_too_large else value  # it travels as an int64
 
 
-def _select(mask: Rows, x: Any, out: Any, count: Any, fill: Any) -> Any:
-    return select(mask.array, x, out, count, fill, counter_for(mask.length), mask.tile("select"))
+def _select(rows: Rows, mask: wf.Array, x: Any, fill: Any, out: wf.Array, count: Any = None) -> Any:
+    if x is not None:
+        _check_mask(rows, mask, x)
+    return rows.with_tile(
+        "select", partial(select, rows.of(mask), rows.of(x), out, count, fill, rows.counter())
+    )

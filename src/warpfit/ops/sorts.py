@@ -1,10 +1,11 @@
 """Sorting along an axis: stable in both directions, with NaN largest and -0.0 tied with 0.0."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import warpfit as wf
-from warpfit.errors import ArgumentError
-from warpfit.ops.arguments import Rows, counter_for, integer, output, rows_of, several_outputs
+from warpfit.ops.arguments import EXAMPLES, Axis, Rows, array_operator, rows_of
 from warpfit.ops.device.sort import SHORT, sort_rows
 from warpfit.ops.device.topk import top_of_rows
 from warpfit.ops.tiles import Tile
@@ -17,64 +18,72 @@ class TopK(NamedTuple):
     indices: Any
 
 
-def sort(x: wf.Array, axis: int | None = -1, descending: bool = False, *, out: wf.Array | None = None) -> Any:
-    """The elements in order, each with the very bits that it had."""
+@array_operator(template="x=T[...n] descending -> [...n]")
+def sort(x: wf.Array, axis: Axis = -1, descending: bool = False) -> wf.Plan:
+    """The elements in order, each with the very bits that it had. NaN is largest."""
     rows = rows_of("x", x, axis)
-    result = output(out, x, rows.shape, rows.dtype)
-    _sort(rows, None, result, None, descending)
-    return result
+    return wf.Result(x.dtype, rows.shape), lambda out: _sort(rows, descending, x, None, out, None)
 
 
-def argsort(
-    x: wf.Array, axis: int | None = -1, descending: bool = False, *, out: wf.Array | None = None
-) -> Any:
+@array_operator(template="x=T[...n] descending -> [...n]")
+def argsort(x: wf.Array, axis: Axis = -1, descending: bool = False) -> wf.Plan:
     """The int64 indices that sort `x`. Ties go by rising index, whichever the direction."""
     rows = rows_of("x", x, axis)
-    result = output(out, x, rows.shape, wf.int64)
-    _sort(rows, None, None, result, descending)
-    return result
+    return wf.Result(wf.int64, rows.shape), partial(_sort, rows, descending, x, None, None)
 
 
-def sort_pairs(
-    keys: wf.Array, values: wf.Array, axis: int | None = -1, descending: bool = False, *, out: Any = None
-) -> tuple[Any, Any]:
+@array_operator(
+    results=("keys", "values"),
+    template="keys=T[...n] values=int32[...n] descending -> [...n] [...n]",
+    examples=[x | {"values": f"{x['dtype']}[n]"} for x in EXAMPLES],
+)
+def sort_pairs(keys: wf.Array, values: wf.Array, axis: Axis = -1, descending: bool = False) -> wf.Plan:
     """`(keys, values)`, both in the order of the keys."""
-    rows, carried = rows_of("keys", keys, axis), rows_of("values", values, axis)
-    if keys.shape != values.shape:
-        raise ArgumentError(
+    rows = rows_of("keys", keys, axis)
+    fill = partial(_sort, rows, descending, keys, values)
+    return wf.Result(keys.dtype, rows.shape), wf.Result(values.dtype, rows.shape), fill
+
+
+@array_operator(
+    results=TopK,
+    template="x=T[...n] k=1 largest -> [...k] [...k]",
+    examples=[x | {"k": min(max(x["n"] // 1000, 1), 1000)} for x in EXAMPLES],
+)
+def topk(x: wf.Array, k: int, axis: Axis = -1, largest: bool = True) -> wf.Plan:
+    """`(values, indices)` of the `k` largest or smallest elements, best first and ties by lower index."""
+    rows = rows_of("x", x, axis)
+    if wf.is_constant(rows.length):  # before so many are allocated
+        _check_count(k, rows.length)
+
+    def fill(values: wf.Array, indices: wf.Array) -> None:
+        _check_count(k, rows.length)
+        if k == 0:
+            return
+        run = partial(top_of_rows, rows.of(x), rows.of(values), rows.of(indices), largest, rows.counter())
+        for threads in (*SELECTING_BLOCKS, None):
+            if threads is None or k <= threads:
+                _with_tile(rows, partial(run, threads))
+                return
+
+    return wf.Result(x.dtype, rows.with_axis(k)), wf.Result(wf.int64, rows.with_axis(k)), fill
+
+
+def _check_count(k: int, length: int) -> None:
+    if not 0 <= k <= length:
+        raise wf.ArgumentError(f"k is {k}, but the axis has {length} elements; pass from 0 to {length}")
+
+
+def _sort(rows: Rows, descending: bool, keys: wf.Array, values: Any, out_keys: Any, out_values: Any) -> None:
+    if values is not None and keys.shape != values.shape:
+        raise wf.ArgumentError(
             f"keys has shape {tuple(keys.shape)}, but values has {tuple(values.shape)}; give one for each key"
         )
-    out_keys, out_values = several_outputs(out, "keys", "values")
-    out_keys = output(out_keys, keys, rows.shape, rows.dtype, "out[0]")
-    out_values = output(out_values, values, rows.shape, carried.dtype, "out[1]")
-    _sort(rows, carried.array, out_keys, out_values, descending)
-    return out_keys, out_values
+    arrays = rows.of(keys), rows.of(values), rows.of(out_keys), rows.of(out_values)
+    _with_tile(rows, partial(sort_rows, *arrays, descending, rows.counter()))
 
 
-def topk(x: wf.Array, k: int, axis: int | None = -1, largest: bool = True, *, out: Any = None) -> TopK:
-    """`(values, indices)` of the `k` largest or smallest elements, best first and ties by lower index."""
-    rows, k = rows_of("x", x, axis), integer("k", k)
-    if not 0 <= k <= rows.length:
-        raise ArgumentError(
-            f"k is {k}, but the axis has {rows.length} elements; pass from 0 to {rows.length}"
-        )
-    shape = (*rows.shape[: rows.axis], k, *rows.shape[rows.axis + 1 :])
-    values, indices = several_outputs(out, "values", "indices")
-    values, indices = (
-        output(values, x, shape, rows.dtype, "out[0]"),
-        output(indices, x, shape, wf.int64, "out[1]"),
-    )
-    if k:
-        threads = next((threads for threads in SELECTING_BLOCKS if k <= threads), None)
-        arrays = rows.of(rows.array), rows.of(values), rows.of(indices)
-        top_of_rows(*arrays, bool(largest), threads, counter_for(rows.length), _tile(rows))
-    return TopK(values, indices)
-
-
-def _sort(rows: Rows, values: Any, out_keys: Any, out_values: Any, descending: bool) -> None:
-    arrays = rows.of(rows.array), rows.of(values), rows.of(out_keys), rows.of(out_values)
-    sort_rows(*arrays, bool(descending), counter_for(rows.length), _tile(rows))
-
-
-def _tile(rows: Rows) -> Tile | None:
-    return rows.tile("sort") if rows.length > SHORT.size else None
+def _with_tile(rows: Rows, run: Callable[[Tile | None], None]) -> None:
+    if rows.length <= SHORT.size:
+        run(None)
+    else:
+        rows.with_tile("sort", run)

@@ -1,7 +1,6 @@
 """How much of a row one block takes. benchmarks/tune.py writes the choices to tiles.csv."""
 
 import csv
-import math
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -26,22 +25,13 @@ class Tile(NamedTuple):
         return Tile(threads, max(items * 4 // max(itemsize, 4), 1))
 
 
-def _read_table() -> dict[str, list[tuple[float, float, Tile]]]:
+def _read_table() -> dict[str, tuple[tuple[int | None, int | None, Tile], ...]]:
     table = defaultdict(list)
     for line in csv.DictReader(Path(__file__).with_suffix(".csv").read_text(encoding="utf-8").splitlines()):
-        longest, most = (float(line[limit] or math.inf) for limit in ("longest_row", "most_elements"))
+        longest, most = (int(line[x]) if line[x] else None for x in ("longest_row", "most_elements"))
         table[line["operator"]].append((longest, most, Tile(int(line["threads"]), int(line["items"]))))
-    return table
+    return {operator: tuple(rows) for operator, rows in table.items()}
 
 
-_TABLE = _read_table()
-
-
-def size_classes(operator: str) -> tuple[tuple[float, float, Tile], ...]:
-    """The longest row and the most elements for each tile, in the order that they are tried."""
-    return tuple(_TABLE[operator])
-
-
-def tile_for(operator: str, length: int, elements: int) -> Tile:
-    """The first in the table whose limits hold. An empty limit is none."""
-    return next(tile for longest, most, tile in _TABLE[operator] if length <= longest and elements <= most)
+TILES = _read_table()
+"""The longest row and the most elements for each tile. The first whose limits hold is taken."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from warpfit.ir.nodes import Module
 from warpfit.ir.printer import show
-from warpfit.ir.verify import verify
+from warpfit.ir.verify import Sound, verify
 from warpfit.passes.aliasing import find_unaliased
 from warpfit.passes.atomics import expand_atomics
 from warpfit.passes.bools import read_bools_as_bytes
@@ -28,6 +28,7 @@ from warpfit.passes.ranges import infer_ranges
 from warpfit.passes.replies import mark_reply
 from warpfit.passes.shared_memory import lay_out_shared_memory
 from warpfit.passes.single_lanes import dissolve_single_lanes
+from warpfit.passes.tautologies import fold_tautologies
 from warpfit.passes.vectors import split_vector_accesses
 from warpfit.passes.waits import mark_waits
 from warpfit.passes.warp_reductions import expand_warp_reductions
@@ -63,6 +64,7 @@ PASSES: tuple[Pass, ...] = (
     expand_warp_reductions,
     contract,
     drop_needless_copies,
+    fold_tautologies,
     remove_dead_code,
     find_unaliased,
     mark_reply,
@@ -72,6 +74,7 @@ PASSES: tuple[Pass, ...] = (
 def run_passes(module: Module, chip: Chip, checked: bool = False) -> Module:
     """`checked` keeps the bounds of every subscript. WARPFIT_DEBUG may hold "verify" and "ir"."""
     debug = os.environ.get("WARPFIT_DEBUG", "").split(",")
+    sound: Sound = {}
     for transform in (_as_lowered, *PASSES):
         if checked and transform is forget_bounds:
             continue
@@ -79,7 +82,7 @@ def run_passes(module: Module, chip: Chip, checked: bool = False) -> Module:
         if "ir" in debug:
             print(f"# after {transform.__name__.strip('_')}\n{show(module)}", file=sys.stderr)
         if "verify" in debug:
-            verify(module)
+            verify(module, sound)
     return module
 
 

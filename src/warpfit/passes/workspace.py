@@ -31,7 +31,7 @@ def workspace_query(host: n.Function) -> n.Function:
             return node
         if isinstance(node, n.Assign):
             return () if node.target in unknown else node
-        if isinstance(node, n.Assert) and whole and node.failure == "check":
+        if isinstance(node, n.Assert) and whole and node.failure in ("check", "argument"):
             # The host will stop here too, and what follows may rely on that, to end a loop say.
             stop = n.If(a.negation(node.condition), (n.Return(),))
             return () if unknown & set(walk(node.condition)) else stop

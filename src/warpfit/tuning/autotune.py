@@ -66,7 +66,7 @@ class Tuned(Picklable):
             self._best[kind] = (
                 self._tune(grid, given).best if stored is None else self._configurations[stored]
             )
-        return self.function._call(*self._complete(grid, given, self._best[kind]))
+        return self.function.dispatcher.call(*self._complete(grid, given, self._best[kind]))
 
     def _tune(self, grid: Any, given: dict[str, Any]) -> Report:
         subject = self._subject(given)
@@ -74,7 +74,9 @@ class Tuned(Picklable):
         report = search(
             self.function.name,
             self._configurations,
-            lambda configuration: self.function._prepare(*self._complete(grid, given, configuration)),
+            lambda configuration: self.function.dispatcher.prepare(
+                *self._complete(grid, given, configuration)
+            ),
         )
         number = next(k for k, trial in enumerate(report.trials) if trial.configuration is report.best)
         winners.remember(subject, number, describe(report.best))
@@ -126,7 +128,7 @@ class Tuned(Picklable):
         """Likewise, in words that last from one process to the next."""
         function = self.function
         defaults = given | self._configurations[0]
-        backend, chip = function._destination(tuple(defaults[name] for name in function.expected))
+        backend, chip = function.dispatcher.destination(tuple(defaults[name] for name in function.expected))
         runner = backend.hardware or ("sim" if backend.checked else "cpu")
         version = "\n".join([ast.dump(function.source.node), *map(describe, self._configurations)])
         arguments = (

@@ -1,16 +1,17 @@
 """Exact greedy non-maximum suppression of one list, with torchvision's signatures."""
 
-from bisect import bisect_left
+from functools import partial
 from typing import Any
 
 import warpfit as wf
-from warpfit.errors import ArgumentTypeError
-from warpfit.jit.arrays import empty_like, shortened
-from warpfit.ops.arguments import scalar_if_numpy
-from warpfit.vision.arguments import count_boxes, fraction, limit, number
-from warpfit.vision.device.sizes import PROGRAMS, SIZES
+from warpfit.vision.arguments import FLOATS, count_boxes, fraction, number, room_for
+from warpfit.vision.device.sizes import LONGEST, SIZE_CLASSES, keep_nothing
+
+_LIST = "boxes=T[n,4] scores=T[n]"
+_EXAMPLES = [{"n": n, "dtype": dtype} for n in (100, 5000, 100_000, 1_000_000) for dtype in FLOATS]
 
 
+@wf.operator(results="keep", template=f"{_LIST} iou_threshold=0.5 -> [max_detections]", examples=_EXAMPLES)
 def nms(
     boxes: wf.Array,
     scores: wf.Array,
@@ -18,16 +19,21 @@ def nms(
     *,
     score_threshold: float | None = None,
     max_detections: int | None = None,
-) -> Any:
+) -> wf.Plan:
     """The int64 indices of the boxes that survive, by falling score and then by index.
 
     `boxes` is (N, 4), as x1, y1, x2, y2. A box goes when its IoU with a better box that was kept is above
     `iou_threshold`, or its score is not above `score_threshold`. It stops at `max_detections`.
-    The result is an array of the same library as `boxes`, on the same device.
     """
-    return _suppress(boxes, scores, None, iou_threshold, score_threshold, max_detections, False)
+    keep = wf.Result(wf.int64, room_for(boxes, max_detections, False), 0)
+    return keep, partial(_suppress, boxes, scores, None, iou_threshold, score_threshold)
 
 
+@wf.operator(
+    results="keep",
+    template=f"{_LIST} idxs=int64[n] iou_threshold=0.5 -> [max_detections]",
+    examples=_EXAMPLES,
+)
 def batched_nms(
     boxes: wf.Array,
     scores: wf.Array,
@@ -36,13 +42,17 @@ def batched_nms(
     *,
     score_threshold: float | None = None,
     max_detections: int | None = None,
-) -> Any:
+) -> wf.Plan:
     """`nms` within each class. `idxs` holds any numbers, and boxes of different classes never interact."""
-    if idxs is None:
-        raise ArgumentTypeError("idxs is None; pass a class for each box, or call wf.nms")
-    return _suppress(boxes, scores, idxs, iou_threshold, score_threshold, max_detections, False)
+    keep = wf.Result(wf.int64, room_for(boxes, max_detections, False), 0)
+    return keep, partial(_suppress, boxes, scores, idxs, iou_threshold, score_threshold)
 
 
+@wf.operator(
+    results=("keep", "count"),
+    template=f"{_LIST} iou_threshold=0.5 -> [max_detections] []",
+    examples=[x | {"idxs": "int64[n]", "score_threshold": 0.0} for x in _EXAMPLES],
+)
 def nms_padded(
     boxes: wf.Array,
     scores: wf.Array,
@@ -51,24 +61,23 @@ def nms_padded(
     idxs: wf.Array | None = None,
     score_threshold: float | None = None,
     max_detections: int | None = None,
-) -> Any:
+) -> wf.Plan:
     """`(indices, count)`, with no wait for a GPU. -1 pads the indices to `max_detections`, or else to N."""
-    return _suppress(boxes, scores, idxs, iou_threshold, score_threshold, max_detections, True)
+    keep, count = wf.Result(wf.int64, room_for(boxes, max_detections, True)), wf.Result(wf.int64, ())
+    return keep, count, partial(_suppress, boxes, scores, idxs, iou_threshold, score_threshold)
 
 
-def _suppress(boxes: Any, scores: Any, idxs: Any, iou: Any, floor: Any, most: Any, padded: bool) -> Any:
-    room = n = count_boxes(boxes, scores, idxs)
-    iou = fraction("iou_threshold", iou)
-    if floor is not None:
-        floor = number("score_threshold", floor)
-    if most is not None:
-        room = limit("max_detections", most) if padded else min(limit("max_detections", most), n)
-    if not n:  # an empty list may have any shape and dtype
-        boxes, idxs = empty_like(boxes, (0, 4), wf.float32), None
-    program = PROGRAMS[bisect_left(SIZES, n)]
-    keep = empty_like(boxes, room, wf.int64)
-    if not padded:
-        return shortened(keep, program(boxes, scores, idxs, iou, floor, keep, None)) if room else keep
-    count = empty_like(boxes, (), wf.int64)
-    program(boxes, scores, idxs, iou, floor, keep, count)
-    return keep, scalar_if_numpy(count)
+def _suppress(
+    boxes: wf.Array, scores: wf.Array, idxs: Any, iou: float, floor: Any, keep: wf.Array, count: Any = None
+) -> Any:
+    n = count_boxes(boxes, scores, idxs)
+    options = fraction("iou_threshold", iou), None if floor is None else number("score_threshold", floor)
+    if count is None and (n == 0 or keep.shape[0] == 0):
+        return 0
+    if boxes.ndim == 1:  # an empty list, which has lost its columns
+        return keep_nothing(keep, count)
+    room = keep if count is not None or wf.is_constant(n) else keep[:n]
+    for most, program in SIZE_CLASSES:
+        if n <= most:
+            return program(boxes, scores, idxs, *options, room, count)
+    return LONGEST(boxes, scores, idxs, *options, room, count)

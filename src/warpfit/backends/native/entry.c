@@ -1,21 +1,9 @@
 // The one entry that tvm-ffi calls: finds the variant for the arguments, lends it memory, and runs it.
 #include <tvm/ffi/extra/c_env_api.h>
 
-typedef wf_status host_function(wf_call *, const wf_value *);
+#include "variant.h"
 
-// These two mirror ffi.py.
-typedef struct variant {
-  const struct variant *next;
-  const void *key;
-  host_function *measure, *run;
-  const wf_device *device;
-  const wf_kernel *kernels;
-  uint64_t written;    // a bit for each argument
-  const char *layout;  // of the results, for Python's `struct`
-  int result_count;
-  enum { IN_PLACE, COPIED, DRY_RUN } mode;
-} variant;
-
+// It mirrors ffi.py.
 typedef struct {
   const variant *first;
   const char *const *names;

@@ -29,8 +29,8 @@ def top_of_rows(
     values: wf.Array,
     indices: wf.Array,
     largest: bool,
-    threads: wf.Const[int | None],
     counter: wf.Const[Any],
+    threads: wf.Const[int | None],
     tile: wf.Const[Tile | None],
 ) -> None:
     """k is the outputs' length, and at least 1. If `threads` is given, it is a power of two from k up."""

@@ -1,9 +1,10 @@
-"""The programs behind `wf.multiclass_nms`."""
+"""The program behind `wf.multiclass_nms`."""
 
 from typing import Any
 
 import warpfit as wf
 from warpfit.ops.device.rows import apart_from
+from warpfit.vision.arguments import check_score_count
 from warpfit.vision.device.boxes import arithmetic_type, comparable
 from warpfit.vision.device.head import Detections, Head
 from warpfit.vision.device.head_serial import detect_serially
@@ -26,48 +27,17 @@ def detect_into(
     class_agnostic: bool,
     sigmoid: bool,
     max_per_class: int | None,
+    multi_label: wf.Const[bool],
     out_count: wf.Array,
     out_boxes: wf.Array,
     out_scores: wf.Array,
     out_classes: wf.Array,
     out_indices: wf.Array,
-    multi_label: wf.Const[bool],
 ) -> None:
+    check_score_count(scores.shape[1], scores.shape[2])
     out = Detections(out_count, out_boxes, out_scores, out_classes, out_indices)
     floor = arithmetic_type(scores)(score_threshold)
     threshold = comparable(iou_threshold, arithmetic_type(boxes))
     options = box_format, background, class_agnostic, sigmoid, max_per_class
     head = Head(apart_from(out, boxes), apart_from(out, scores), floor, threshold, *options)
     detect_all(head, out, multi_label)
-
-
-@wf.program
-def detect_packed(
-    boxes: wf.Array,
-    scores: wf.Array,
-    score_threshold: float,
-    iou_threshold: float,
-    box_format: int,
-    background: int,
-    class_agnostic: bool,
-    sigmoid: bool,
-    max_per_class: int | None,
-    rows: int,
-    integers: wf.Array,
-    reals: wf.Array,
-    out_scores: wf.Array | None,
-    multi_label: wf.Const[bool],
-) -> None:
-    """`integers` takes classes, indices and counts; `reals` takes the boxes, then the scores if need be."""
-    images, cells = len(scores), len(scores) * max(rows, 0)
-    tables = integers[: 2 * cells].reshape(2, images, rows)
-    detect_into(
-        boxes, scores, score_threshold, iou_threshold, box_format, background, class_agnostic, sigmoid,
-        max_per_class,
-        out_count=integers[2 * cells :],
-        out_boxes=reals[: 4 * cells].reshape(images, rows, 4),
-        out_scores=reals[4 * cells :].reshape(images, rows) if out_scores is None else out_scores,
-        out_classes=tables[0],
-        out_indices=tables[1],
-        multi_label=multi_label,
-    )  # fmt: skip

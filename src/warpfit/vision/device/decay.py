@@ -38,12 +38,15 @@ def soften(
     sigma: float,
     iou_threshold: float,
     score_threshold: float,
-    indices: wf.Array,
-    decayed: wf.Array,
-) -> int:
+    all_indices: wf.Array,
+    all_decayed: wf.Array,
+    given_count: wf.Array | None,
+) -> int | None:
+    """With no `given_count`, it waits and returns that."""
+    indices, decayed = all_indices[: len(scores)], all_decayed[: len(scores)]
     real, score_type, n = arithmetic_type(corners), arithmetic_type(scores), len(scores)
     decay = Decay(gaussian, real(sigma), comparable(iou_threshold, real), score_type(score_threshold))
-    boxes, count = Boxes(corners, None), wf.scratch(wf.int64, ())
+    boxes, count = Boxes(corners, None), wf.scratch(wf.int64, ()) if given_count is None else given_count
     if wf.this_chip.is_cpu:
         vectors = wf.ceil_div(n, LANES)
         columns = Columns(wf.scratch(real, (4, vectors * LANES), zeroed=True), None)
@@ -52,7 +55,16 @@ def soften(
     else:
         current = wf.scratch(score_type, n)
         pick_in_a_block[1, block_of(THREADS)](boxes, scores, decay, current, indices, decayed, count)
-    return int(count[()])
+    return int(count[()]) if given_count is None else None
+
+
+@wf.kernel
+def pad(indices: wf.Array, decayed: wf.Array, count: wf.Array) -> None:
+    for i in wf.grid(len(indices) + 1):
+        if i < len(indices):
+            indices[i], decayed[i] = -1, 0
+        else:
+            count[()] = 0
 
 
 def _better(left: Any, right: Any) -> Any:

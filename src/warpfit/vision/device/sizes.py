@@ -50,10 +50,18 @@ def _long_on_a_cpu(given: Candidates, keep: wf.Array, count: wf.Array, padded: b
         suppress_in_parts(given, keep, count, padded)
 
 
-SIZES = (TILE, 8192, 1 << 18)  # the most boxes for each program but the last
-PROGRAMS = (
-    _program(_short_on_a_gpu, suppress_serially),
-    _program(suppress_by_warps, _long_on_a_cpu),
-    _program(suppress_by_warps, _long_on_a_cpu, InCells(16, Tile(256, 4))),
-    _program(suppress_by_warps, _long_on_a_cpu, InCells(24, Tile(512, 16))),
+@wf.kernel
+def keep_nothing(keep: wf.Array, count: wf.Array) -> None:
+    for i in wf.grid(len(keep) + 1):
+        if i < len(keep):
+            keep[i] = -1
+        else:
+            count[()] = 0
+
+
+SIZE_CLASSES = (  # the most boxes for each program
+    (TILE, _program(_short_on_a_gpu, suppress_serially)),
+    (8192, _program(suppress_by_warps, _long_on_a_cpu)),
+    (1 << 18, _program(suppress_by_warps, _long_on_a_cpu, InCells(16, Tile(256, 4)))),
 )
+LONGEST = _program(suppress_by_warps, _long_on_a_cpu, InCells(24, Tile(512, 16)))

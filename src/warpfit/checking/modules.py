@@ -10,18 +10,31 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from warpfit.derived.operators import Operator
 from warpfit.errors import ArgumentError, did_you_mean
+from warpfit.fusion.functions import Fused
 from warpfit.jit.functions import Kernel, Program
+from warpfit.language.definitions import Definition
 
-Function = Kernel[...] | Program[..., Any]
+Function = Kernel[...] | Program[..., Any] | Operator[...] | Fused[...]
 
 FILE_AND_NAME = re.compile(r"(.+\.py)(?::(\w+))?", re.DOTALL | re.IGNORECASE)
 _MODULE_NAME = "__warpfit_check__"  # not the file's own, which may be that of a module in use
 
 
+def definition_of(function: Function) -> Definition:
+    return function.definition if isinstance(function, Fused) else function
+
+
 def read_functions(file: Path, only: str | None) -> dict[str, Function]:
-    """The module-level kernels and programs by name, or `only` that one."""
-    found = {name: x for name, x in vars(import_file(file)).items() if isinstance(x, (Kernel, Program))}
+    """The module-level kernels, programs and operators by name, or `only` that one, which may be fused."""
+    found: dict[str, Function] = {
+        name: x
+        for name, x in vars(import_file(file)).items()
+        if isinstance(x, (Kernel, Program))
+        or (isinstance(x, Operator) and not x.__module__.startswith("warpfit."))
+        or (isinstance(x, Fused) and name == only)
+    }
     if not found:
         raise ArgumentError(
             f"{file}: found no kernels: give each @wf.kernel or @wf.program a name at module level"

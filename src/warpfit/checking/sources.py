@@ -7,9 +7,9 @@ from pathlib import Path
 
 from warpfit import plan
 from warpfit.backends import nvrtc
-from warpfit.cli.checking import tools
-from warpfit.cli.checking.cubin import read_cubin
-from warpfit.cli.checking.request import Request
+from warpfit.checking import tools
+from warpfit.checking.cubin import read_cubin
+from warpfit.checking.request import Request
 from warpfit.errors import ArgumentError, TargetError
 from warpfit.files import temporary_folder
 from warpfit.plan import KernelReport

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from warpfit import plan
-from warpfit.cli.checking.launches import Launches
-from warpfit.cli.checking.request import Target
-from warpfit.cli.checking.symbols import demangle
+from warpfit.checking.launches import Launches
+from warpfit.checking.request import Target
+from warpfit.checking.symbols import demangle
 from warpfit.plan import Chip, Dim3, KernelReport, Resources
 from warpfit.plan.chips import is_spelling_of, loads_on, nearest_architecture
 from warpfit.plan.fit import Misfit, find_misfit, registers_for_threads

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from warpfit.cli.checking.verdicts import Verdict, judge_launch
+from warpfit.checking.verdicts import Verdict, judge_launch
 from warpfit.errors import FitError, FitWarning
 from warpfit.jit.compiled import Compiled, CompiledKernel
 from warpfit.plan import Chip, KernelReport

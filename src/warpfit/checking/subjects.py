@@ -1,23 +1,25 @@
-"""What each FILE on the command line stands for: CUDA code, a Python file, or warpfit's own operators."""
+"""What can be checked: CUDA code, a Python file or function, or warpfit's own operators."""
 
+import logging
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-import click
-
-from warpfit.cli.arguments import Arguments
-from warpfit.cli.checking import readers, verdicts
-from warpfit.cli.checking.builds import judge_build, unbuilt
-from warpfit.cli.checking.launches import Launches
-from warpfit.cli.checking.request import Request, default_target, targets_compiled_for
-from warpfit.cli.checking.verdicts import Verdict
-from warpfit.cli.modules import FILE_AND_NAME, Function, read_functions
-from warpfit.cli.operators import OPERATORS
-from warpfit.cli.progress import compiling
-from warpfit.errors import ArgumentError
+from warpfit.checking import readers, verdicts
+from warpfit.checking.arguments import Arguments
+from warpfit.checking.builds import judge_build, unbuilt
+from warpfit.checking.launches import Launches
+from warpfit.checking.modules import FILE_AND_NAME, Function, read_functions
+from warpfit.checking.request import Request, default_target, targets, targets_compiled_for
+from warpfit.checking.verdicts import Verdict
+from warpfit.derived.examples import Example, examples_of, own_examples
+from warpfit.derived.operators import Operator
+from warpfit.errors import ArgumentError, ArgumentTypeError
+from warpfit.fusion.functions import Fused
 from warpfit.jit.functions import Kernel, Program
 from warpfit.plan import Chip
 
@@ -30,9 +32,35 @@ class Options:
     launches: Launches
     arguments: Arguments
     strict: bool
+    note: Callable[[str], object] = logging.getLogger("warpfit").warning
+    progress: Callable[[Sequence[Any], int], Iterable[Any]] = lambda work, _: work
 
 
-def judge_all(files: Sequence[Path], options: Options) -> list[Verdict]:
+def check(
+    *subjects: str | os.PathLike[str] | Function,
+    chips: Sequence[str] = (),
+    blocks: Sequence[str] = (),
+    shared: Sequence[str] = (),
+    args: Sequence[str] = (),
+    options: Sequence[str] = (),
+    strict: bool = False,
+) -> list[Verdict]:
+    """What `warpfit check` finds, for a test suite. A subject may also be a kernel, program or operator.
+
+    The other parameters are the command's options of those names, and `options` go to the CUDA compiler.
+    """
+    chips, blocks, shared, args, options = (
+        [x] if isinstance(x, str) else x for x in (chips, blocks, shared, args, options)
+    )
+    if not subjects:
+        raise ArgumentError("there is nothing to check; pass a file, a kernel or an operator")
+    rules = Options(
+        Request(targets(chips), options=options), Launches(blocks, shared), Arguments(args), strict
+    )
+    return judge_all([Path(x) if isinstance(x, (str, os.PathLike)) else x for x in subjects], rules)
+
+
+def judge_all(files: Sequence[Path | Function], options: Options) -> list[Verdict]:
     subjects = [_subject(file, options) for file in dict.fromkeys(files)]
     python = [subject.functions for subject in subjects if isinstance(subject, _PythonFile)]
     options.arguments.require_matches(python)
@@ -42,16 +70,22 @@ def judge_all(files: Sequence[Path], options: Options) -> list[Verdict]:
     return [verdict for subject in subjects for verdict in subject.judge()]
 
 
-def _subject(file: Path, options: Options) -> "_CudaFile | _PythonFile | _Operators":
-    is_file = file.exists() and not file.is_dir()
-    if not is_file and str(file) in (ALL_OPERATORS, *OPERATORS):
-        return _Operators(str(file), options)
+def _subject(file: Path | Function, options: Options) -> "_CudaFile | _PythonFile | _Operators":
+    if not isinstance(file, Path):
+        if not isinstance(file, (Kernel, Program, Operator, Fused)):
+            raise ArgumentTypeError(f"a {type(file).__name__} cannot be checked; pass a path or a kernel")
+        return _PythonFile(file.name, {file.name: file}, options)
     if python := FILE_AND_NAME.fullmatch(str(file)):
-        return _PythonFile(Path(python[1]), python[2], options)
-    if not file.exists() and str(file).isidentifier():
-        raise ArgumentError(
-            f"{file}: no such file or operator: name a file, {', '.join(OPERATORS)} or {ALL_OPERATORS}"
-        )
+        readers.require_file(path := Path(python[1]))
+        _chips(path, options.request)
+        return _PythonFile(path, read_functions(path, python[2]), options)
+    if not file.is_file() and str(file).isidentifier():
+        examples = own_examples()
+        if str(file) in (ALL_OPERATORS, *examples):
+            return _Operators(str(file), examples, options)
+        if not file.exists():
+            listed = ", ".join(examples)
+            raise ArgumentError(f"{file}: no such file or operator: name a file, {listed} or {ALL_OPERATORS}")
     return _CudaFile(file, options)
 
 
@@ -72,39 +106,41 @@ class _CudaFile:
         self.names += [name for line in self._errors for name in re.findall(r"function '([^']+)'", line)]
 
     def judge(self) -> Iterator[Verdict]:
-        targets = self._request.targets or targets_compiled_for(self._file, self._kernels)
-        for target in targets:
+        wanted = self._request.targets or targets_compiled_for(self._file, self._kernels, self._options.note)
+        for target in wanted:
             yield from verdicts.judge(
                 self._file, self._kernels, target, self._options.launches, self._options.strict
             )
         for line in self._errors:
-            problem, chip = f"has an error: {line}", targets[-1].chip if targets else None
+            problem, chip = f"has an error: {line}", wanted[-1].chip if wanted else None
             yield unbuilt(str(self._file), None, chip, "the build", problem, "mend that, and build again")
 
 
 class _Operators:
-    def __init__(self, name: str, options: Options) -> None:
-        self._name, self._strict, self._chips = name, options.strict, _chips(name, options.request)
+    def __init__(self, name: str, examples: dict[str, list[Example]], options: Options) -> None:
+        self._name, self._options, self._chips = name, options, _chips(name, options.request)
+        self._examples = [(k, x) for k in examples if name in (k, ALL_OPERATORS) for x in examples[k]]
         self.names: list[str] = []  # an operator chooses its own launches
 
     def judge(self) -> Iterator[Verdict]:
-        names = OPERATORS if self._name == ALL_OPERATORS else [self._name]
-        work = [(chip, name, x) for chip in self._chips for name in names for x in OPERATORS[name]()]
-        for chip, name, example in compiling(work, len(work)):
-            call, build = f"{name}({example.description})", partial(example.compile, chip)
-            yield from judge_build(self._name, call, build, chip, self._strict)
+        work = [(*example, chip) for chip in self._chips for example in self._examples]
+        for name, example, chip in self._options.progress(work, len(work)):
+            yield from _judge_example(self._name, name, example, chip, self._options)
+
+
+def _judge_example(file: str, name: str, example: Example, chip: Chip, options: Options) -> list[Verdict]:
+    return judge_build(file, f"{name}({example})", partial(example.compile, chip), chip, options.strict)
 
 
 class _PythonFile:
-    def __init__(self, file: Path, only: str | None, options: Options) -> None:
-        readers.require_file(file)
+    def __init__(self, file: str | Path, functions: dict[str, Function], options: Options) -> None:
         self._file, self._options, self._chips = file, options, _chips(file, options.request)
-        self.functions = read_functions(file, only)
+        self.functions = functions
         self.names = list(self.functions)
         for name, function in self.functions.items():
             if options.launches.names_shared(name):
                 raise ArgumentError(f"--shared does not apply to {name}: its arguments size it, so use --arg")
-            if isinstance(function, Program) and options.launches.names_block(name):
+            if not isinstance(function, Kernel) and options.launches.names_block(name):
                 raise ArgumentError(
                     f"--block does not apply to the program {name}: name a kernel that it launches"
                 )
@@ -128,19 +164,27 @@ class _PythonFile:
     def _excuse(self, name: str, failure: Exception, chip: Chip, found: list[Verdict]) -> Iterator[Verdict]:
         """It does not compile alone. But a program can pass what no --arg can spell, such as a tuple."""
         function, options = self.functions[name], self._options
-        programs = {k: x for k, x in self.functions.items() if isinstance(x, Program) and x is not function}
+        programs = {
+            k: x for k, x in self.functions.items() if not isinstance(x, Kernel) and x is not function
+        }
         launched = any(x.symbol == function.name and str(x.call).partition("(")[0] in programs for x in found)
         mentioned = any(name in x.function.__code__.co_names for x in programs.values())
         if options.arguments.names(name) or options.launches.names_block(name) or not (launched or mentioned):
             raise ArgumentError(f"{self._file}: {failure}") from failure
         if launched or isinstance(function, Program):
-            click.echo(f"{self._file}: on {chip}, {name} is checked only as its programs use it", err=True)
+            options.note(f"{self._file}: on {chip}, {name} is checked only as its programs use it")
             return
         problem = f"was not checked: no program launches it with these arguments, and {failure}"
         verdict = unbuilt(str(self._file), f"{name}(...)", chip, name, problem, "use --arg to reach it")
         yield replace(verdict, status="fail" if options.strict else "warning")
 
     def _judge_one(self, name: str, function: Function, chip: Chip) -> list[Verdict]:
+        if isinstance(function, Operator) and function.examples and not self._options.arguments.names(name):
+            return [
+                x
+                for example in examples_of(function)
+                for x in _judge_example(str(self._file), name, example, chip, self._options)
+            ]
         block = self._options.launches.block(name)
         if isinstance(function, Kernel) and (self._options.launches.names_block(name) or not function.block):
             block = function.chosen_block(block)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from warpfit.cli.checking import tools
-from warpfit.cli.checking.cubin import read_cubin
-from warpfit.cli.checking.request import Request, Target
-from warpfit.cli.checking.sources import ptx_contents, read_cuda, read_ptx
+from warpfit.checking import tools
+from warpfit.checking.cubin import read_cubin
+from warpfit.checking.request import Request, Target
+from warpfit.checking.sources import ptx_contents, read_cuda, read_ptx
 from warpfit.errors import ArgumentError, TargetError
 from warpfit.files import temporary_folder
 from warpfit.plan import KernelReport, read_ptxas_log

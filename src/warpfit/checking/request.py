@@ -2,11 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import click
 
 from warpfit import plan
 from warpfit.errors import ArgumentError, TargetError
@@ -55,11 +53,13 @@ def default_target(file: str | Path) -> Target:
         raise type(error)(f"WARPFIT_TARGET: {error}" if name else str(error)) from error
 
 
-def targets_compiled_for(file: Path, kernels: Sequence[plan.KernelReport]) -> list[Target]:
+def targets_compiled_for(
+    file: Path, kernels: Sequence[plan.KernelReport], note: Callable[[str], object]
+) -> list[Target]:
     names = sorted({kernel.architecture.rstrip("af") for kernel in kernels}, key=compute_capability)
     known = [name for name in names if name in architectures()]
     if unknown := ", ".join(name for name in names if name not in known):
         if not known:
             raise ArgumentError(f"{file}: {unknown} is not in the chip table: name a --chip to get estimates")
-        click.echo(f"{file}: skipping {unknown}, not in the chip table", err=True)
+        note(f"{file}: skipping {unknown}, not in the chip table")
     return targets(known)

@@ -1,6 +1,5 @@
 """What a warpfit kernel is compiled for: the --arg option, then defaults, then guesses from annotations."""
 
-import ast
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,47 +7,18 @@ from functools import partial
 from inspect import BoundArguments
 from typing import Any
 
-import numpy as np
-
-from warpfit.cli.modules import Function
+from warpfit.checking.modules import Function, definition_of
+from warpfit.derived.examples import FORMS, ArraySpec, Template, parse_spec
+from warpfit.derived.operators import Operator
 from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError, did_you_mean
 from warpfit.export.interface import Shapes
-from warpfit.ir.types import BY_NAME, DType
+from warpfit.fusion.functions import Fused
+from warpfit.ir.types import DType
 from warpfit.jit.compiled import Compiled
-from warpfit.jit.functions import Program
+from warpfit.jit.functions import Kernel
 from warpfit.plan import Chip, Dim3
 
 _OPTION = re.compile(r"\s*(?:(\w+)\.)?(\w+)\s*=(.+)", re.DOTALL)
-_ARRAY = re.compile(r"(\w+)\[((?::|\w+)(?:,(?::|\w+))*)?\]")
-_ANY_LENGTH = 16  # rows of any dtype stay aligned, as those of most real arrays are
-_FORMS = (
-    "an array such as float16[:,:] or int32[100,4], a dtype, or a Python literal such as 64, None or 'max'"
-)
-
-
-@dataclass(frozen=True)
-class _Array:
-    dtype: str
-    extents: tuple[str, ...]
-
-    def __repr__(self) -> str:
-        return f"{self.dtype}[{','.join(self.extents)}]"
-
-    @property
-    def shape(self) -> tuple[int | str | None, ...]:
-        return tuple(None if x == ":" else int(x) if x.isdecimal() else x for x in self.extents)
-
-    def allocate(self) -> Any:
-        """Nothing reads it, so even a large one costs only address space."""
-        if self.dtype == "bfloat16":
-            try:
-                import ml_dtypes  # noqa: F401  (it teaches NumPy the name)
-            except ImportError:
-                raise ArgumentError("NumPy has no bfloat16 by itself: pip install ml_dtypes") from None
-        try:
-            return np.empty([x if isinstance(x, int) else _ANY_LENGTH for x in self.shape], self.dtype)
-        except (MemoryError, ValueError):
-            raise ArgumentError(f"{self} is too large to make here: give smaller extents") from None
 
 
 @dataclass(frozen=True)
@@ -60,7 +30,7 @@ class _Rule:
 
 @dataclass(frozen=True)
 class Call:
-    """Arguments for one kernel or program."""
+    """Arguments for one function."""
 
     name: str
     specs: dict[str, Any]
@@ -70,17 +40,17 @@ class Call:
         return f"{self.name}({', '.join(f'{name}={spec!r}' for name, spec in self.specs.items())})"
 
     def values(self) -> dict[str, Any]:
-        return {name: x.allocate() if isinstance(x, _Array) else x for name, x in self.specs.items()}
+        return {name: x.allocate({}) if isinstance(x, ArraySpec) else x for name, x in self.specs.items()}
 
     def shapes(self) -> Shapes:
-        return {name: x.shape for name, x in self.specs.items() if isinstance(x, _Array)}
+        return {name: x.shape for name, x in self.specs.items() if isinstance(x, ArraySpec)}
 
     def compile(self, function: Function, target: str | Chip, block: Dim3 | None = None) -> Compiled:
         # By position where possible, for a parameter may be called `target` or `block`.
-        bound = BoundArguments(function.signature, self.values())
+        bound = BoundArguments(definition_of(function).signature, self.values())
         compile = partial(function.compile, *bound.args, target=target, **bound.kwargs)
         try:
-            if isinstance(function, Program):
+            if not isinstance(function, Kernel):
                 return compile()
             try:
                 return compile(block=block)
@@ -95,7 +65,7 @@ class Call:
         if not self.guessed:
             return "Mend it, or give other arguments with --arg."
         options = " ".join(f"--arg '{self.name}.{name}={self.specs[name]!r}'" for name in self.guessed)
-        return f"These were guessed; correct those that are wrong: {options}\nEach takes {_FORMS}."
+        return f"These were guessed; correct those that are wrong: {options}\nEach takes {FORMS}."
 
 
 class Arguments:
@@ -105,12 +75,23 @@ class Arguments:
     def names(self, function_name: str) -> bool:
         return any(rule.function == function_name for rule in self._rules)
 
-    def call(self, name: str, function: Function) -> Call:
-        given = {rule.parameter: rule.value for rule in self._rules if rule.function is None}
+    def shapes(self, names: Sequence[str]) -> Shapes:
+        """Of results, which are no parameters in Python."""
+        return {
+            x.parameter: x.value.shape
+            for x in self._rules
+            if x.parameter in names and isinstance(x.value, ArraySpec)
+        }
+
+    def call(self, name: str, function: Function, known: Mapping[str, Any] | None = None) -> Call:
+        """`known` are an operator's, which its template gives unless they are passed."""
+        own = definition_of(function)
+        given = dict(known or (Template.of(function).arguments if isinstance(function, Operator) else {}))
+        given |= {rule.parameter: rule.value for rule in self._rules if rule.function is None}
         given |= {rule.parameter: rule.value for rule in self._rules if rule.function == name}
         specs, guessed = {}, []
-        for parameter, expected in function.expected.items():
-            declared = function.signature.parameters[parameter]
+        for parameter, expected in own.expected.items():
+            declared = own.signature.parameters[parameter]
             if parameter in given:
                 specs[parameter] = given[parameter]
             elif declared.default is not declared.empty:
@@ -120,9 +101,11 @@ class Arguments:
                     f"{name} needs a value for {parameter}, a compile-time parameter with no default: "
                     f"give one, as in --arg {name}.{parameter}=64"
                 )
+            elif isinstance(function, Operator) and function.parameters[parameter].choices:
+                specs[parameter] = function.parameters[parameter].choices[0]
             else:
                 specs[parameter] = (
-                    _one(expected) if isinstance(expected, DType) else _Array("float32", (":",))
+                    _one(expected) if isinstance(expected, DType) else ArraySpec("float32", (None,))
                 )
                 guessed.append(parameter)
         return Call(name, specs, guessed)
@@ -133,7 +116,10 @@ class Arguments:
             (name, x)
             for file in files
             for name, function in file.items()
-            for x in function.signature.parameters
+            for x in (
+                *definition_of(function).signature.parameters,
+                *getattr(function, "results", ["out"] * isinstance(function, Fused)),
+            )
         ]
         for rule in self._rules:
             spellings = {f"{name}.{x}" if rule.function else x for name, x in known}
@@ -150,14 +136,8 @@ def _one(dtype: DType) -> bool | int | float:
 
 def _parse(text: str) -> _Rule:
     if not (option := _OPTION.fullmatch(text)):
-        raise ArgumentError(f"--arg {text!r}: write NAME=SPEC or KERNEL.NAME=SPEC, where SPEC is {_FORMS}")
-    function, parameter, spec = option[1], option[2], option[3].strip()
-    if array := _ARRAY.fullmatch(spec.replace(" ", "")):
-        if array[1] not in BY_NAME:
-            raise ArgumentError(f"--arg {text!r}: {array[1]} is not a dtype; use one of {', '.join(BY_NAME)}")
-        return _Rule(function, parameter, _Array(array[1], tuple(array[2].split(",")) if array[2] else ()))
+        raise ArgumentError(f"--arg {text!r}: write NAME=SPEC or KERNEL.NAME=SPEC, where SPEC is {FORMS}")
     try:
-        number = float(spec) if spec.lstrip("+-") in ("inf", "nan") else None
-        return _Rule(function, parameter, BY_NAME.get(spec) or number or ast.literal_eval(spec))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        raise ArgumentError(f"--arg {text!r}: give {_FORMS}") from None
+        return _Rule(option[1], option[2], parse_spec(option[3].strip()))
+    except ArgumentError as error:
+        raise ArgumentError(f"--arg {text!r}: {error}") from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from warpfit.cli.checking.symbols import spellings
+from warpfit.checking.symbols import spellings
 from warpfit.errors import ArgumentError, did_you_mean
 from warpfit.plan import Dim3
 

@@ -8,8 +8,8 @@ from itertools import groupby
 
 import click
 
-from warpfit.cli.checking.symbols import brief
-from warpfit.cli.checking.verdicts import Verdict
+from warpfit.checking.symbols import brief
+from warpfit.checking.verdicts import Verdict
 from warpfit.cli.plain_table import print_table
 from warpfit.plan.chips import is_spelling_of
 

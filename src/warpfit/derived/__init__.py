@@ -1,0 +1,1 @@
+"""`@wf.operator`, and all that is derived from a declaration."""

@@ -1,0 +1,128 @@
+"""The one way in for calls from Python. It converts arguments, and knows who may be tracing them."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+from warpfit.derived.parameters import Parameter
+from warpfit.errors import ArgumentError
+from warpfit.jit.arrays import DTYPES, library_of
+from warpfit.jit.jax_arrays import borrow, give_back, is_traced
+from warpfit.jit.pickling import Picklable, Recipe
+from warpfit.jit.tensors import is_recorded, is_wrapper, needs_an_op
+from warpfit.language.context import tracing
+from warpfit.language.definitions import Definition
+
+Examples = Sequence[Mapping[str, Any]]
+
+# Written out, since passing *args and **kwargs on would add a tenth to a small call.
+_TEMPLATE = """
+def __call__(wf_self, {signature}):
+    if not wf_is_recorded() and wf_tracing() is None and {tests}:
+        return {call}
+    return wf_self.detour({{{given}}})
+"""
+_plain: set[type] = set()  # the types of array that need no conversion
+_NAMES = {f"wf_{x.__name__}": x for x in (type, int, float, str, callable, is_recorded)}
+_NAMES |= {"wf_tracing": tracing.get, "wf_plain": _plain, "wf_dtypes": DTYPES}  # type: ignore[dict-item]
+
+
+class Adapter(Definition, Picklable):
+    """A Python function of any library's arrays, which calls programs."""
+
+    by_id: ClassVar[WeakValueDictionary[int, Any]] = WeakValueDictionary()
+
+    def __init__(self, function: Callable[..., Any], template: str = "", examples: Examples = ()) -> None:
+        super().__init__(function)
+        self.template, self.examples, self.id = template, examples, id(self)
+        self.parameters = {
+            name: Parameter.of(x, self.annotation(name)) for name, x in self.signature.parameters.items()
+        }
+        self.by_id[self.id] = self
+        self._base = type(self)
+        self.__class__ = type(self._base.__name__, (self._base,), {"__call__": self._entry()})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Each instance has its own."""
+
+    def _entry(self) -> Callable[..., Any]:
+        outside = self._outer_signature()
+        self.__signature__ = outside.replace(return_annotation=outside.empty)
+        own = self.signature.parameters.values()
+        passed = ", ".join(f"{x.name}={x.name}" if x.kind is x.KEYWORD_ONLY else x.name for x in own)
+        bare = [inspect.Parameter(name, x.kind) for name, x in outside.parameters.items()]
+        tests = [x.quick_test() for name, x in self.parameters.items() if name != "out"]
+        first = next(iter(self.parameters.values()))
+        text = _TEMPLATE.format(
+            signature=str(inspect.Signature(bare))[1:-1],
+            tests=" and ".join(tests + [f"wf_type({first.name}) in wf_plain"] * (first.kind != "array")),
+            call=self._quick_call(f"wf_function({passed})"),
+            given=", ".join(f"{name!r}: {name}" for name in outside.parameters),
+        )
+        exec(text, namespace := _NAMES | {"wf_function": self.function})
+        entry: Any = namespace["__call__"]
+        entry.__qualname__, entry.__defaults__ = self.name, self.function.__defaults__
+        entry.__kwdefaults__ = {"out": None} | (self.function.__kwdefaults__ or {})
+        return entry  # type: ignore[no-any-return]
+
+    def _outer_signature(self) -> inspect.Signature:
+        return self.signature
+
+    def _quick_call(self, call: str) -> str:
+        return call
+
+    def detour(self, given: dict[str, Any]) -> Any:
+        if needs_an_op(given.values()):
+            from warpfit.derived.torch_ops import recorded
+
+            return recorded(self, given)
+        if trace := tracing.get():
+            return trace(self, (), given)
+        return self.eagerly(given)
+
+    def eagerly(self, given: dict[str, Any]) -> Any:
+        like = first = next(iter(given.values()))
+        while isinstance(like, (list, tuple)) and like:
+            like = like[0]
+        if any(map(is_traced, given.values())):
+            return self._staged(given)
+        if library_of(type(like)) == "jax":
+            return self._on_jax(given, like)
+        given = self.converted(given)
+        if library_of(type(first)) and first is next(iter(given.values())) and not is_wrapper(first):
+            _plain.add(type(first))
+        return self.run(given)
+
+    def converted(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {k: x if k == "out" else self.parameters[k].converted(x) for k, x in given.items()}
+
+    def run(self, given: dict[str, Any]) -> Any:
+        """With arguments that have been converted."""
+        args, keywords = self.by_position(given)
+        return self.function(*args, **keywords)
+
+    def _staged(self, given: dict[str, Any]) -> Any:
+        return self._on_jax(given, None)  # which refuses
+
+    def _on_jax(self, given: dict[str, Any], like: Any) -> Any:
+        jax = sys.modules["jax"]
+        if given.get("out") is not None:
+            raise ArgumentError("out= was given, but JAX's arrays are never written; use the result instead")
+
+        def borrowed(x: Any) -> Any:
+            return borrow(f"an argument of {self.name}", x) if library_of(type(x)) == "jax" else x
+
+        return give_back(
+            self.run(self.converted({k: jax.tree.map(borrowed, x) for k, x in given.items()})), like
+        )
+
+    def _recipe(self) -> Recipe:
+        return (self.function, self.template, self.examples), {}
+
+
+def adapter(template: str = "", examples: Examples = ()) -> Callable[[Callable[..., Any]], Adapter]:
+    return lambda function: Adapter(function, template, examples)

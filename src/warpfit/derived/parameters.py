@@ -1,0 +1,115 @@
+"""What an operator's annotations ask of its arguments, and the conversions that get them there."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Callable
+from inspect import Parameter as Declared
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+import numpy as np
+
+from warpfit.errors import ArgumentError, ArgumentTypeError
+from warpfit.ir.types import DType
+from warpfit.jit import jax_arrays
+from warpfit.jit.arrays import dtype_of, library_of
+from warpfit.jit.binding import flag
+from warpfit.language.definitions import Array
+
+Kind = Literal["array", "int", "float", "bool", "number", "integers", "choice", "str", "function", "other"]
+
+_KINDS: dict[frozenset[Any], Kind] = {
+    frozenset(types): kind
+    for types, kind in list[tuple[list[Any], Kind]]([
+        ([Array], "array"), ([Declared.empty], "array"), ([int], "int"), ([float], "float"), ([bool], "bool"),
+        ([int, float], "number"), ([int, tuple], "integers"), ([Literal], "choice"), ([str], "str"),
+        ([Callable], "function"),
+    ])
+}  # fmt: skip
+
+
+class Parameter(NamedTuple):
+    declared: Declared
+    kind: Kind
+    is_optional: bool
+    choices: tuple[Any, ...]
+
+    @staticmethod
+    def of(declared: Declared, annotation: Any) -> Parameter:
+        if get_origin(annotation) is Annotated:
+            annotation = get_args(annotation)[0]
+        options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+        given = [x for x in options if x is not NoneType]
+        kind = _KINDS.get(frozenset(map(_python_type, given)), "other")
+        choices = get_args(given[0]) if kind == "choice" else ()
+        return Parameter(declared, kind, NoneType in options or declared.default is None, choices)
+
+    @property
+    def name(self) -> str:
+        return self.declared.name
+
+    def quick_test(self) -> str:
+        """Text that is true only of a value that needs no conversion."""
+        test = _QUICK_TESTS.get(self.kind, "True").format(self.name, self.choices)
+        return f"({self.name} is None or {test})" if self.is_optional else test
+
+    def converted(self, value: Any) -> Any:
+        if value is None and self.is_optional:
+            return None
+        if self.kind == "choice" and not (isinstance(value, (str, int)) and value in self.choices):
+            listed = ", ".join(map(repr, self.choices))
+            raise ArgumentError(f"{self.name} is {value!r}; pass one of {listed}")
+        if self.kind == "function" and not callable(value):
+            raise ArgumentTypeError(f"{self.name} is a {type(value).__name__}; pass a function")
+        return _CONVERSIONS[self.kind](self.name, value) if self.kind in _CONVERSIONS else value
+
+
+def _python_type(annotation: Any) -> Any:
+    if isinstance(annotation, DType):
+        return float if annotation.is_float else int if annotation.is_integer else bool
+    return get_origin(annotation) or annotation
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass one integer") from None
+
+
+def real(name: str, value: Any) -> int | float:
+    """An array of one element will do, as it does for PyTorch."""
+    if library_of(type(value)) and math.prod(value.shape) == 1:
+        value = value.item()
+    if not isinstance(value, (numbers.Real, np.bool_)):
+        raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass a number, such as 0.5")
+    return int(value) if isinstance(value, (numbers.Integral, np.bool_)) else float(value)
+
+
+def _array(name: str, value: Any) -> Any:
+    dtype_of(name, value)
+    is_subclass = isinstance(value, np.ndarray) and type(value) is not jax_arrays.Borrowed
+    return np.asarray(value) if is_subclass else value  # a matrix would keep every view 2-D
+
+
+_CONVERSIONS: dict[Kind, Callable[[str, Any], Any]] = {
+    "array": _array,
+    "int": integer,
+    "float": lambda name, x: float(real(name, x)),
+    "bool": flag,
+    "number": real,
+    "integers": lambda name, x: tuple(integer(name, k) for k in x) if type(x) is tuple else integer(name, x),
+}
+_QUICK_TESTS: dict[Kind, str] = {
+    "array": "wf_type({0}) in wf_plain and {0}.dtype in wf_dtypes",
+    "int": "wf_type({0}) is wf_int",
+    "float": "wf_type({0}) is wf_float",
+    "bool": "({0} is True or {0} is False)",
+    "number": "wf_type({0}) in (wf_int, wf_float)",
+    "integers": "wf_type({0}) is wf_int",
+    "choice": "wf_type({0}) is wf_str and {0} in {1!r}",
+    "function": "wf_callable({0})",
+}

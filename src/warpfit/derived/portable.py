@@ -1,0 +1,83 @@
+"""What an operator's declaration can ask of its arguments, whether Python runs it or a program has it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from warpfit.ir import nodes as n
+from warpfit.ir.view import View
+from warpfit.jit import arrays, opencl_arrays
+from warpfit.jit.functions import kernel, program
+from warpfit.language import values as v
+from warpfit.language.context import Context, compiled_as, intrinsic
+from warpfit.language.definitions import Array
+from warpfit.language.memory import may_overlap, scratch
+from warpfit.language.threads import grid
+
+
+@intrinsic
+def _is_constant(cx: Context, number: Any) -> bool:
+    return isinstance(number, n.Const) or v.is_static(number)
+
+
+@compiled_as(_is_constant)
+def is_constant(number: Any) -> bool:
+    """Whether its value is known now. In compiled code, and while PyTorch traces, a length may not be."""
+    return isinstance(number, (int, float))
+
+
+@compiled_as(lambda x: x.dtype)
+def dtype_of(x: Array) -> Any:
+    """The dtype of any library's array, as one of wf's."""
+    return arrays.DTYPES.get(getattr(x, "dtype", None)) or arrays.dtype_of("the array", x)
+
+
+@intrinsic
+def _transposed(cx: Context, x: Any, order: tuple[int, ...]) -> Any:
+    return v.array(x).transposed(order)
+
+
+@compiled_as(_transposed)
+def _permuted(x: Any, order: tuple[int, ...]) -> Any:
+    return arrays.permuted(x, order)
+
+
+def moveaxis(x: Array, source: int, destination: int) -> Any:
+    """A view with one axis in another place, and the others in their order."""
+    axes = tuple(range(x.ndim))
+    if axes[source] == axes[destination]:
+        return x
+    rest = tuple(k for k in axes if k != axes[source])
+    return _permuted(x, (*rest[: axes[destination]], axes[source], *rest[axes[destination] :]))
+
+
+@kernel(checked=False)
+def copy(x: Array, out: Array) -> None:
+    for i in grid(math.prod(x.shape)):
+        here = [i // math.prod(x.shape[k + 1 :]) % x.shape[k] for k in range(x.ndim)]
+        out[here] = x[here]
+
+
+@intrinsic
+def _ravel(cx: Context, x: Any) -> Any:
+    if v.array(x).ndim == 1:
+        return x
+    if not x.is_dense:
+        cx.call(copy, [x, x := cx.call(scratch, [x.dtype, x.shape], {})], {})
+    return View.dense(x.buffer, [v.array(x).size])
+
+
+@compiled_as(_ravel)
+def ravel(x: Any) -> Any:
+    """The elements along one axis. It is a copy unless the strides are known to allow a view."""
+    if x.ndim == 1 or not arrays.is_opencl(x):
+        return x if x.ndim == 1 else x.reshape(-1)
+    if not x.flags.c_contiguous:
+        copy(x, x := arrays.empty_like(x, x.shape, dtype_of(x)))
+    return opencl_arrays.merged(x, (x.size,))
+
+
+@program
+def overlaps(one: Array, other: Array) -> bool:
+    return may_overlap(one, other)

@@ -1,0 +1,75 @@
+"""Each operator gives in a program what it gives from Python, which other tests hold to NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import warpfit as wf
+from warpfit.derived.examples import own_operators
+
+
+def larger(a, b):
+    return max(a, b)
+
+
+CALLS = {
+    "nms": lambda b, s, c: wf.nms(b, s, 0.3, max_detections=200),
+    "batched_nms": lambda b, s, c: wf.batched_nms(b, s, c, 0.3),
+    "nms_padded": lambda b, s, c: wf.nms_padded(b, s, 0.3, idxs=c, score_threshold=0.2),
+    "multiclass_nms": lambda b, s, c: wf.multiclass_nms(
+        wf.ravel(b).reshape(1, len(b), 4), s.reshape(1, len(s), 1), score_threshold=0.6, iou_threshold=0.5,
+        sigmoid=True, box_format="xywh",
+    ),
+    "soft_nms": lambda b, s, c: wf.soft_nms(b, s, method="linear", max_detections=20),
+    "soft_nms_padded": lambda b, s, c: wf.soft_nms_padded(b, s, score_threshold=0.9, max_detections=120),
+    "sum": lambda b, s, c: (wf.sum(c), wf.sum(b, 0)),
+    "max": lambda b, s, c: (wf.max(b, -1), wf.max(b, (0, 1), keepdims=True)),
+    "min": lambda b, s, c: wf.min(b.T),
+    "mean": lambda b, s, c: wf.mean(c),
+    "argmax": lambda b, s, c: wf.argmax(b, 0),
+    "argmin": lambda b, s, c: wf.argmin(s),
+    "reduce": lambda b, s, c: wf.reduce(c, larger, 0),
+    "cumsum": lambda b, s, c: wf.cumsum(b, 0, True),
+    "scan": lambda b, s, c: wf.scan(b, larger, -1.0, return_total=True),
+    "compress": lambda b, s, c: (wf.compress(c, s), wf.compress(c, b, 0)),
+    "compress_padded": lambda b, s, c: wf.compress_padded(c, b.T, 1, fill=7),
+    "flatnonzero": lambda b, s, c: wf.flatnonzero(c),
+    "flatnonzero_padded": lambda b, s, c: wf.flatnonzero_padded(c),
+    "sort": lambda b, s, c: wf.sort(b, 0, descending=True),
+    "argsort": lambda b, s, c: wf.argsort(b, None),
+    "sort_pairs": lambda b, s, c: wf.sort_pairs(s, c),
+    "topk": lambda b, s, c: wf.topk(b, 3, 0),
+}  # fmt: skip
+QUICK = ("nms_padded", "topk", "compress")
+
+
+@wf.kernel
+def flatten(x, out, row: wf.Const[int]):
+    for i in wf.grid(x.size + 1):
+        if i == x.size:
+            out[row, 0] = x.size
+        else:
+            out[row, i + 1] = x[[i // math.prod(x.shape[k + 1 :]) % x.shape[k] for k in range(x.ndim)]]
+
+
+@wf.program
+def calling(call: wf.Const[object], boxes, scores, classes, out):
+    results = call(boxes, scores, classes)
+    for row, x in enumerate(results if isinstance(results, tuple) else (results,)):
+        flatten(x, out, row)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in own_operators()]
+)
+def test_the_same_results(name, target):
+    rng = np.random.default_rng(0)
+    for n in (10, 700, 3000):
+        corners = rng.integers(0, 60, (n, 2)).astype(np.float32)
+        given = np.hstack([corners, corners + 9]), rng.random(n, np.float32), rng.integers(0, 3, n)
+        calling(CALLS[name], *given, out := np.zeros((5, 4 * n + 1201)))
+        expected = CALLS[name](*given)
+        for row, x in zip(out, expected if isinstance(expected, tuple) else [expected], strict=False):
+            assert_array_equal(row[1 : 1 + int(row[0])], np.ravel(x))
