@@ -57,7 +57,8 @@ def tune(line: str) -> None:
         "{}x{} {}".format(*x.configuration["tile"], x.dropped or f"{x.microseconds:.1f}")
         for x in report.trials
     )
-    print("{},{},{}  # µs: {}".format(line, *report.best["tile"], ", ".join(times)), flush=True)
+    chip = wf.chip("cuda").product
+    print("{},{},{},{}  # µs: {}".format(line, *report.best["tile"], chip, ", ".join(times)), flush=True)
 
 
 if __name__ == "__main__":

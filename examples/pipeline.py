@@ -51,7 +51,8 @@ def random_arguments(images: int = 2, seed: int = 0) -> list[np.ndarray]:
     head = np.hstack([rng.uniform(1, 6, (images, 4, 8400)), rng.normal(-5, 1.1, (images, 80, 8400))])
     letterboxes = np.c_[np.zeros(images), rng.integers(0, 140, images), rng.uniform(0.3, 1, images)]
     return [
-        np.asarray(x, np.float32) for x in (head, anchors, letterboxes, np.zeros((images, MAX_DETECTIONS, 6)))
+        np.ascontiguousarray(x, np.float32)
+        for x in (head, anchors, letterboxes, np.zeros((images, MAX_DETECTIONS, 6)))
     ]
 
 

@@ -28,6 +28,10 @@ COSTLY += ("test_numbers",)
 SLOW_ON = {"opencl": COSTLY, "sim-as-sm_53": (*COSTLY, "ops/", "fusion/", "test_names", "test_messages")}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/passes/golden")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

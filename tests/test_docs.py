@@ -102,7 +102,14 @@ def test_every_public_name_is_documented():
 
 
 # What the reference calls an instance of each class.
-INSTANCES = {"kernel": wf.Kernel, "program": wf.Program, "fused": wf.Fused, "built": Compiled, "tuned": Tuned}
+INSTANCES = {
+    "kernel": wf.Kernel,
+    "program": wf.Program,
+    "fused": wf.Fused,
+    "operator": wf.Operator,
+    "built": Compiled,
+    "tuned": Tuned,
+}
 SIGNATURES = re.findall(r"`([\w.]+)\.(\w+)\(([^`]*)\)`", read(REFERENCE))
 
 

@@ -47,6 +47,12 @@ def test_operators_keep_to_the_public_language(layer):
     assert [(file, name) for file, name in imports_of(layer) if name.startswith(compiler)] == []
 
 
+@pytest.mark.parametrize("layer", ["ops", "vision"])
+def test_operators_import_only_public_names_and_each_other(layer):
+    own = ("warpfit.ops.", f"warpfit.{layer}.")
+    assert [x for x in imports_of(layer) if x[1].startswith("warpfit.") and not x[1].startswith(own)] == []
+
+
 def test_importing_loads_nothing_heavy():
     script = "import sys, warpfit; print(*sys.modules)"
     loaded = subprocess.run(

@@ -23,6 +23,7 @@ from .errors import (
 from .fusion.functions import Fused as Fused, compute as compute, fuse as fuse
 from .fusion.reductions import max as max, mean as mean, min as min, sum as sum
 from .ir.types import (
+    DType as DType,
     bfloat16 as bfloat16,
     bool_ as bool_,
     float16 as float16,
@@ -39,7 +40,15 @@ from .ir.types import (
 )
 from .jit.functions import Kernel as Kernel, Program as Program, kernel as kernel, program as program
 from .jit.targets import target as target
-from .language.definitions import Array as Array, Const as Const
+from .language.definitions import (
+    Array as Array,
+    Bool as Bool,
+    Const as Const,
+    Float as Float,
+    Int as Int,
+    Number as Number,
+    Vector as Vector,
+)
 from .language.launches import at_most as at_most
 from .language.maths import (
     acos as acos,
@@ -126,7 +135,14 @@ from .language.threads import (
     warp_sum as warp_sum,
 )
 from .ops.bitonic import block_sort as block_sort
-from .ops.block import block_reduce as block_reduce, block_scan as block_scan
+from .ops.block import (
+    block_reduce as block_reduce,
+    block_scan as block_scan,
+    warp_count as warp_count,
+    widest_block as widest_block,
+)
+from .ops.device.lookback import take_ticket as take_ticket
+from .ops.keys import order_key as order_key
 from .ops.reductions import (
     argmax as argmax,
     argmin as argmin,
@@ -140,7 +156,7 @@ from .ops.selections import (
     flatnonzero_padded as flatnonzero_padded,
 )
 from .ops.sorts import argsort as argsort, sort as sort, sort_pairs as sort_pairs, topk as topk
-from .ops.warp import warp_reduce as warp_reduce, warp_scan as warp_scan
+from .ops.warp import lanes_below as lanes_below, warp_reduce as warp_reduce, warp_scan as warp_scan
 from .plan import (
     Chip as Chip,
     Resources as Resources,

@@ -48,6 +48,7 @@ def largest(boxes, k: int, out):
 def test_in_a_program():
     largest(BOXES, 3, out := np.zeros(3, np.int64))
     assert out.tolist() == [3, 0, 2]
+    assert "copy" not in [x.name for x in largest.compile(BOXES, 3, out, target="cpu").kernels]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,8 @@ def test_in_a_program():
         (lambda: extreme_boxes(BOXES, 1, end="big"), wf.ArgumentError, "one of 'small', 'large'"),
         (lambda: extreme_boxes(BOXES, 1, out=BOXES), wf.ArgumentTypeError, r"\(sizes, indices\)"),
         (lambda: largest(BOXES[:, 1:], 3, np.zeros(3, int)), wf.ArgumentError, r"shape \(4, 3\); pass"),
-        (lambda: largest(BOXES[0], 3, np.zeros(3, int)), ValueError, r"shape \(\?,\); pass"),
+        (lambda: largest(BOXES[0], 3, np.zeros(3, int)), ValueError, r"shape \(4,\); pass"),
+        (lambda: largest.compile(BOXES[0], 3, BOXES[0], target="cpu"), ValueError, r"shape \(\?,\); pass"),
         (lambda: largest(BOXES, 5, np.zeros(5, int)), wf.ArgumentError, "k is 5, but the axis has 4"),
         (lambda: largest(BOXES, -1, np.zeros(5, int)), wf.ArgumentError, "k is -1"),
         (lambda: wf.operator(lambda x: x)(BOXES), wf.CompileError, "must return a wf.Result"),

@@ -52,7 +52,7 @@ def test_no_boxes():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "hard"}, "method is 'hard'; pass 'gaussian' or 'linear'"),
+        ({"method": "hard"}, "method is 'hard'; pass one of 'linear', 'gaussian'"),
         ({"sigma": 0}, "sigma is 0; pass a positive number"),
         ({"score_threshold": None}, "score_threshold is a NoneType"),
         ({"max_detections": -3}, "max_detections is -3"),

@@ -14,7 +14,6 @@ from typing import Any
 from warpfit.backends import cc
 from warpfit.backends.interface import Binary, Entry, LoadedKernel, compiler_failure, symbols_of
 from warpfit.emit.opencl import OpenCLPrinter
-from warpfit.emit.pocl import PoclPrinter
 from warpfit.errors import TargetError
 from warpfit.passes.ranges import MOST_RESIDENT_BLOCKS
 from warpfit.plan import Chip, Resources, kernel_occupancy
@@ -44,7 +43,7 @@ class OpenCLBackend:
         self._table = 0
 
     def printer(self, chip: Chip) -> OpenCLPrinter:
-        return (PoclPrinter if self.abilities.is_pocl_cpu else OpenCLPrinter)(chip, self.abilities)
+        return OpenCLPrinter(chip, self.abilities)
 
     def compile(self, source: str, kernels: Sequence[Entry]) -> Binary:
         """The image is the source: drivers keep their own caches."""

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from warpfit.derived.parameters import Parameter
 from warpfit.errors import ArgumentError
-from warpfit.jit.arrays import DTYPES, library_of
+from warpfit.jit.arrays import DTYPES, PLAIN, library_of
 from warpfit.jit.jax_arrays import borrow, give_back, is_traced
 from warpfit.jit.pickling import Picklable, Recipe
 from warpfit.jit.tensors import is_recorded, is_wrapper, needs_an_op
@@ -26,9 +26,8 @@ def __call__(wf_self, {signature}):
         return {call}
     return wf_self.detour({{{given}}})
 """
-_plain: set[type] = set()  # the types of array that need no conversion
 _NAMES = {f"wf_{x.__name__}": x for x in (type, int, float, str, callable, is_recorded)}
-_NAMES |= {"wf_tracing": tracing.get, "wf_plain": _plain, "wf_dtypes": DTYPES}  # type: ignore[dict-item]
+_NAMES |= {"wf_tracing": tracing.get, "wf_plain": PLAIN, "wf_dtypes": DTYPES}  # type: ignore[dict-item]
 
 
 class Adapter(Definition, Picklable):
@@ -94,7 +93,7 @@ class Adapter(Definition, Picklable):
             return self._on_jax(given, like)
         given = self.converted(given)
         if library_of(type(first)) and first is next(iter(given.values())) and not is_wrapper(first):
-            _plain.add(type(first))
+            PLAIN.add(type(first))
         return self.run(given)
 
     def converted(self, given: dict[str, Any]) -> dict[str, Any]:

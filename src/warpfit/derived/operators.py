@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
 from warpfit.derived.door import Adapter, Examples
 from warpfit.derived.packing import filled_together
-from warpfit.derived.results import Result, filled, finished, trimmed
+from warpfit.derived.results import Result, filled, finished, plainly_suits, trimmed
 from warpfit.errors import ArgumentTypeError, CompileError
 from warpfit.jit.arrays import empty_like
 from warpfit.jit.compiled import Compiled
@@ -51,6 +52,7 @@ class Operator(Adapter, Callee, Generic[P]):
         self.results: tuple[str, ...] = getattr(results, "_fields", v.as_tuple(results))
         self._tuple: Any = results if isinstance(results, type) else tuple
         super().__init__(function, template, examples)
+        self._planned = range(sum(not self.is_optional(x) for x in self.results) + 1, len(self.results) + 2)
 
     if TYPE_CHECKING:
 
@@ -96,27 +98,36 @@ class Operator(Adapter, Callee, Generic[P]):
         return self.carry_out([given[name] for name in self.arrays], self.plan(given), given.get("out"))
 
     def carry_out(self, inputs: Sequence[Any], plan: Plan, out: Any) -> Any:
-        if type(plan) is not tuple or len(plan) != len(self.results) + 1 or type(plan[0]) is not Result:
+        """Every call from Python comes through here, so the usual ones are spelled out."""
+        if type(plan) is not tuple or len(plan) not in self._planned or type(plan[0]) is not Result:
             self._well_formed(plan)
         if out is not None:
-            outs, present = self._outs(out, plan), [x for x in inputs if x is not None]
-            arrays, count = filled(present, plan[:-1], plan[-1], outs, self._guards)
-            each = zip(outs, arrays, plan, strict=False)
-            return self.wrapped([(finished if y is None else trimmed)(x, z, count) for (_, y), x, z in each])
+            return self._into(inputs, plan, out)
         like = inputs[0]
         if len(plan) == 2:
-            result, fill = plan
-            return finished(array := empty_like(like, result[1], result[0]), result, fill(array))
+            (dtype, shape, axis), fill = plan
+            count = fill(array := empty_like(like, shape, dtype))
+            return array if axis is None and shape != () else finished(array, plan[0], count)
         if self._packed:
             return self.wrapped(filled_together(like, plan[:-1], plan[-1]))
-        arrays = [empty_like(like, x[1], x[0]) for x in plan[:-1]]
+        arrays = [empty_like(like, shape, dtype) for dtype, shape, _ in plan[:-1]]
         count = plan[-1](*arrays)
-        return self.wrapped([finished(x, y, count) for x, y in zip(arrays, plan, strict=False)])
+        return self.wrapped([*map(finished, arrays, plan, repeat(count))])
+
+    def _into(self, inputs: Sequence[Any], plan: Plan, out: Any) -> Any:
+        arrays = out if isinstance(out, tuple) else (out,)
+        if not self._guards and len(arrays) == len(plan) - 1 and all(map(plainly_suits, arrays, plan)):
+            plan[-1](*arrays)
+            return self.wrapped(arrays)
+        outs, present = self._outs(out, plan), [x for x in inputs if x is not None]
+        arrays, count = filled(present, plan[:-1], plan[-1], outs, self._guards)
+        each = zip(outs, arrays, plan, strict=False)
+        return self.wrapped([(finished if y is None else trimmed)(x, z, count) for (_, y), x, z in each])
 
     def wrapped(self, arrays: Sequence[Any]) -> Any:
         if len(arrays) == 1:
             return arrays[0]
-        return tuple(arrays) if self._tuple is tuple else self._tuple(*arrays)
+        return tuple.__new__(self._tuple, arrays)
 
     def _staged(self, given: dict[str, Any]) -> Any:
         from warpfit.derived.jax_ops import staged_operator
@@ -154,9 +165,8 @@ class Operator(Adapter, Callee, Generic[P]):
         return f"return_{result}" in self.parameters
 
     def _well_formed(self, plan: Any) -> Plan:
-        fewest = sum(not self.is_optional(name) for name in self.results)
         results = plan[:-1] if type(plan) is tuple else ()
-        if not (fewest <= len(results) <= len(self.results) and all(type(x) is Result for x in results)):
+        if not (len(results) + 1 in self._planned and all(type(x) is Result for x in results)):
             raise CompileError(
                 f"{self.name} must return a wf.Result for each of ({', '.join(self.results)}), and then the "
                 'function that fills them; name several, as in @wf.operator(results=("values", "count"))'

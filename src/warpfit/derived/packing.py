@@ -31,7 +31,7 @@ def filled_together(like: Any, results: tuple[Result, ...], fill: Any) -> list[A
     arrays: list[Any] = list(results)
     for whole, (_, _, sizes, places) in zip(wholes, parts, strict=True):
         for part, (k, shape) in zip(split(whole, sizes), places, strict=True):
-            arrays[k] = part if len(shape) == 1 else shaped(part, shape)
+            arrays[k] = part if len(shape) == 1 else shaped(part, *shape or [()])
     return arrays
 
 

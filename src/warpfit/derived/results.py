@@ -54,6 +54,16 @@ def require_writable(name: str, out: Any) -> None:
         raise ArgumentError(f"{name} is a JAX array, and those are never written; use the result instead")
 
 
+def plainly_suits(out: Any, result: Result) -> bool:
+    """In Python: a quick test that is enough in place of `checked`."""
+    return (
+        type(out) in arrays.PLAIN
+        and out.shape == result[1]
+        and arrays.DTYPES.get(out.dtype) is arrays.DTYPES.get(result[0], result)
+        and result[2] is None
+    )
+
+
 def checked(name: str, out: Any, result: Result) -> Any:
     require_writable(name, out)
     given, dtype, shape = dtype_of(out), dtype_named(result.dtype), shape_of(result)
@@ -73,14 +83,12 @@ def filled(
     """
     pairs = tuple(zip(outs, results, strict=True))
     wanted = [allocated(inputs[0], x) if out is None else checked(name, out, x) for (name, out), x in pairs]
-    written = [
-        allocated(inputs[0], x) if guards and out is not None and any(overlaps(out, y) for y in inputs) else z
-        for ((_, out), x), z in zip(pairs, wanted, strict=True)
-    ]
+    apart = [guards and out is not None and any(overlaps(out, x) for x in inputs) for _, out in outs]
+    written = [allocated(inputs[0], x) if apart[k] else wanted[k] for k, x in enumerate(results)]
     count = fill(*written)
-    for fresh, out in zip(written, wanted, strict=True):
-        if fresh is not out:
-            copy(fresh, out)
+    for k, result in enumerate(results):
+        if apart[k]:
+            copy(trimmed(written[k], result, count), wanted[k])
     return wanted, count
 
 
@@ -96,7 +104,7 @@ def finished(fresh: Any, result: Result, count: Any) -> Any:
     """In Python, of an array that nobody else has seen."""
     if result.trimmed is None:
         return scalar_if_numpy(fresh)
-    if fresh.ndim == 1 and count is not None and 0 <= count <= fresh.shape[0]:
+    if type(result.shape) is int and count is not None and 0 <= count <= result.shape:
         return arrays.shortened(fresh, count)
     return trimmed(fresh, result, count)
 

@@ -37,10 +37,7 @@ class GpuPrinter(KernelPrinter):
             self.prologue()
             for array in find(self.kernel, n.Allocate):
                 self.declare_array(array)
-            self.kernel_body()
-
-    def kernel_body(self) -> None:
-        self.body(self.kernel.body)
+            self.body(self.kernel.body)
 
     def kernel_head(self) -> str:
         bounds = f"{self.kernel.threads}, 1" if self.kernel.all_registers else self.kernel.threads

@@ -7,7 +7,7 @@ and its sub-groups are the warps. An array arrives as a buffer and an offset in 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from warpfit.emit.expressions import Code, Level, tag
@@ -20,6 +20,7 @@ from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType, vector_alignment
 from warpfit.ir.visit import contains, has_dynamic_shared, walk, written_buffers
+from warpfit.passes.single_barrier import hoist_barriers
 from warpfit.plan import Chip
 from warpfit.plan.opencl import Abilities
 
@@ -54,6 +55,14 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
     def __init__(self, chip: Chip, abilities: Abilities) -> None:
         super().__init__(chip)
         self.abilities = abilities
+        if abilities.is_pocl_cpu:
+            self.inline = "static inline __attribute__((always_inline))"  # or threads share a struct argument
+            self.double_modifier = "l"  # or its printf rounds to float32
+
+    def print_kernels(self, kernels: Sequence[n.Kernel]) -> str:
+        return super().print_kernels(
+            [*map(hoist_barriers, kernels)] if self.abilities.is_pocl_cpu else kernels
+        )
 
     def require(self, extension: str, purpose: str, remedy: str) -> None:
         if extension not in self.abilities.extensions:
@@ -272,7 +281,8 @@ class OpenCLPrinter(SoftHalves, GpuPrinter):
         self.print((*stmt.message, "\n"))
         kinds = [k for k, kind in enumerate(CHECKS, 2) if str(stmt.message[0]).startswith(kind)]
         self.line(f"*wf_failed = {max(kinds, default=1)};")
-        self.return_(n.Return())
+        if stmt.failure != "noted":
+            self.return_(n.Return())
 
     # Atomics
 

@@ -23,7 +23,8 @@ VOTES = (
     "match",
 )  # these give a bit for each lane; "match" takes a uint32 and a constant count of bits
 IndexKind = Literal["thread_idx", "block_idx", "block_dim", "grid_dim"]
-Failure = Literal["check", "foreseen", "argument", "fit"]  # "foreseen": a kernel's check, made by the host
+# "foreseen" is a kernel's check, made by the host. After one that is only "noted", the thread goes on.
+Failure = Literal["check", "foreseen", "noted", "argument", "fit"]
 
 
 class Location(NamedTuple):

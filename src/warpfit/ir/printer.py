@@ -17,13 +17,16 @@ _INFIX = {
 }  # fmt: skip
 
 
-def show(root: n.Module | n.Function) -> str:
+def show(root: n.Module | n.Function, facts: bool = False) -> str:
+    """With `facts`, also the bounds of subscripts, and what is known of kernels and their parameters."""
+    known = root if facts and isinstance(root, n.Module) else None
     functions = (*root.kernels, root.host) if isinstance(root, n.Module) else (root,)
-    return "\n\n".join("\n".join(_Printer().function(function)) for function in functions) + "\n"
+    return "\n\n".join("\n".join(_Printer(known).function(function)) for function in functions) + "\n"
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, module: n.Module | None) -> None:
+        self.module = module
         self.names: dict[object, str] = {}
         self.taken: Counter[str] = Counter()
 
@@ -31,6 +34,17 @@ class _Printer:
         params = ", ".join(self.declared(param) for param in function.params)
         kind = f"kernel[{function.threads}]" if isinstance(function, n.Kernel) else "host"
         yield f"{kind} {function.name}({params}):"
+        if self.module and isinstance(function, n.Kernel):
+            ranges = [
+                f"{x.low} <= {self.text(k)} <= {x.high}"
+                for k, x in self.module.ranges.items()
+                if k in function.params
+            ]
+            unaliased = [f"{self.text(x)} is unaliased" for x in function.params if x in function.unaliased]
+            shared = [f"{function.static_shared_bytes} shared bytes"] * bool(function.static_shared_bytes)
+            yield from (
+                f"  # {x}" for x in [*ranges, *unaliased, *shared, *["cooperative"] * function.cooperative]
+            )
         yield from self.body(function.body)
 
     def body(self, body: n.Body) -> Iterator[str]:
@@ -86,6 +100,8 @@ class _Printer:
                 return self.text(address)
             case n.Address(buffer, axes):
                 return f"{self.text(buffer)}[{self.joined(axes)}]"
+            case n.Axis(index, stride, n.Expr() as extent) if self.module:
+                return f"{self.text(n.Axis(index, stride))} of {self.text(extent)}"
             case n.Axis(index, n.Const(value=1)):
                 return self.text(index)
             case n.Axis(index, stride):

@@ -36,7 +36,8 @@ _HARMLESS = {
     "__array_finalize__", "__array_wrap__", "__array_priority__",
     "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__",
 }  # fmt: skip
-DTYPES: dict[Any, t.DType] = {}  # each library's, as far as they have been met
+DTYPES: dict[Any, t.DType] = {x: x for x in t.BY_NAME.values()}  # and each library's, once they are met
+PLAIN: set[type] = set()  # the classes of array that an operator has taken with no conversion
 _maskable: set[type] = set()
 _libraries: dict[type, Library | None] = {}
 
@@ -200,7 +201,8 @@ def empty_like(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
     """An uninitialised array of the same library, on the same device."""
     library = _libraries.get(type(array)) or library_of(type(array))
     if library == "torch":
-        return array.new_empty(shape, dtype=_in_torch(dtype))
+        # Given by position, a tuple takes PyTorch a third longer to parse.
+        return array.new_empty(size=shape if isinstance(shape, tuple) else (shape,), dtype=_in_torch(dtype))
     if library == "cupy":
         with array.device:
             return sys.modules["cupy"].empty(shape, _in_numpy(dtype))
@@ -247,7 +249,7 @@ def shortened(fresh: Any, count: int) -> Any:
 
 @lru_cache
 def carving_tools(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """`split(fresh, lengths)` and `shaped(part, shape)`, for a 1-D array that `empty_like` gave.
+    """`split(fresh, lengths)` and `shaped(part, *shape)`, for a 1-D array that `empty_like` gave.
 
     PyTorch's are quicker than its views, and safe because nothing else refers to the whole.
     """

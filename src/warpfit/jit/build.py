@@ -42,6 +42,7 @@ class Build:
     body: HostBody
     names: Sequence[str]
     key: ffi.Key
+    refusal: Exception | None
 
     def for_key(self, key: ffi.Key) -> Build:
         """The same function, for another kind of arguments."""
@@ -74,18 +75,5 @@ def build(
         results=tuple(value.type for value in returned.values),
         returns_tuple=returned.as_tuple,
     )
-    return Build(
-        backend,
-        chip,
-        module,
-        source,
-        binary,
-        host_source,
-        host,
-        captures,
-        entries,
-        fitter.shrunk,
-        body,
-        names,
-        key,
-    )
+    compiled = module, source, binary, host_source, host, captures, entries, fitter.shrunk
+    return Build(backend, chip, *compiled, body, names, key, unit.refusal)

@@ -100,6 +100,8 @@ class Dispatcher:
         """The build, and a function that runs its host code on a device that only takes notes."""
         route, key = self._unseen(choice, grid, block, args)
         built = self._build(route, key, to_run=False)
+        if built.refusal:
+            raise built.refusal
 
         def run_dry(device: int, kernels: list[LoadedKernel]) -> None:
             route.variants.add(key, built.host, device, kernels, ffi.Mode.DRY_RUN)

@@ -11,18 +11,20 @@ from warpfit.backends import ffi
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit.arrays import dtype_of, library_of
 
+_modules = sys.modules
+
 
 def is_recorded() -> bool:
     """Quick, and true whenever PyTorch may be tracing or transforming this thread's calls."""
-    if "torch" not in sys.modules:
+    if "torch" not in _modules:
         return False
-    torch = sys.modules["torch"]
+    torch = _modules["torch"]
     try:  # torch.jit.is_tracing takes three times as long
-        return bool(
+        return (  # type: ignore[no-any-return]
             torch.compiler.is_dynamo_compiling()
-            or torch._C._is_tracing()
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._are_functorch_transforms_active()
+            or (native := torch._C)._is_tracing()
+            or native._len_torch_dispatch_stack()
+            or native._are_functorch_transforms_active()
         )
     except AttributeError:  # another thread is still importing it
         return False

@@ -47,6 +47,7 @@ class Unit:
     kernels: dict[Hashable, n.Kernel] = field(default_factory=dict)
     kernel_prefix: str = ""  # tells apart, in a profiler, the users of one generic kernel
     simulated: bool = False  # the checker is to run it
+    refusal: Exception | None = None  # of every call; the host function only fills in its message
 
 
 class Context(Builder):

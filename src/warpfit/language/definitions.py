@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, update_wrapper
 from types import FunctionType, UnionType
-from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeVar, Union, get_args, get_origin
 
 from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
 from warpfit.ir.types import PYTHON_TYPES, DType
@@ -24,6 +24,21 @@ _COMPILE_TIME = object()
 
 Const = Annotated[T, _COMPILE_TIME]
 """Marks a parameter that is evaluated at compile time: `size: wf.Const[int]`. Each value is compiled anew."""
+
+
+class Kind(NamedTuple):
+    """What a number must be. Unlike `int` or a dtype, such an annotation converts nothing."""
+
+    noun: str
+    kinds: tuple[str, ...]
+
+
+_NUMBERS = ("bool", "int", "uint", "float", "bfloat")
+Bool = Annotated[Any, Kind("a bool", _NUMBERS[:1])]
+Int = Annotated[Any, Kind("an integer", _NUMBERS[:3])]
+Float = Annotated[Any, Kind("a float", _NUMBERS[3:])]
+Number = Annotated[Any, Kind("a number", _NUMBERS)]
+Vector = Annotated[Any, Kind("a vector", _NUMBERS)]
 
 
 class Array(Protocol):
@@ -70,6 +85,11 @@ class Definition:
     def expected(self) -> dict[str, Expected]:
         return {name: _expected(self.annotation(name)) for name in self.signature.parameters}
 
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        marks = ((name, x) for name in self.signature.parameters for x in _marks(self.annotation(name)))
+        return {name: x for name, x in marks if isinstance(x, Kind)}
+
     def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter."""
         return tuple(bound(self.name, self.signature, args, kwargs, ArgumentTypeError).values())
@@ -105,6 +125,12 @@ def _names_for_annotations(function: FunctionType, signature: inspect.Signature)
         with suppress(ValueError):  # not assigned yet
             names[name] = cell.cell_contents
     return {name: names[name] for name in words & names.keys()}
+
+
+def _marks(annotation: Any) -> tuple[Any, ...]:
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    given = [x for x in options if x is not type(None)]
+    return getattr(given[0], "__metadata__", ()) if len(given) == 1 else ()
 
 
 def _expected(annotation: Any) -> Expected:

@@ -26,7 +26,13 @@ def lower_module(
     """A host function with this body, and the kernels that it launches."""
 
     def with_return(cx: Context) -> None:
-        result = body(cx)
+        try:
+            result = body(cx)
+        except Raised as raised:
+            unit.refusal, result = raised.at_once(), None
+            if not raised.needs_values:
+                raise unit.refusal from None
+            cx.emit(raised.at_run_time())
         results = () if result is None else v.as_tuple(result)
         if len(results) > MAX_RESULTS or not all(v.is_number(x) and a.type_of(x).lanes == 1 for x in results):
             raise CompileError(
@@ -40,8 +46,6 @@ def lower_module(
         host = n.Function(name, params, settle(unit, "program", with_return).body)
     except LocatedError as error:
         raise CompileError(str(error)) from error.__cause__  # without the interpreter's own frames
-    except Raised as raised:
-        raise raised.at_once() from None
     except RecursionError:
         raise CompileError(
             f"{name} nests too deeply for Python's stack; split up its longest expression"
@@ -83,6 +87,8 @@ def checked_arguments(
                 isinstance(x, (View, n.Expr)) and not isinstance(x, n.Const) for x in v.leaves(value)
             )
             wanted = "a compile-time value" if runtime else ""
+        elif value is not None and (kind := definition.kinds.get(name)):
+            wanted = "" if v.is_number(value) and a.type_of(value).kind in kind.kinds else kind.noun
         elif value is None or expected == "anything":
             continue
         elif not isinstance(expected, t.DType):

@@ -37,6 +37,10 @@ class Raised(Exception):
     kind: type[Exception]
     message: n.Message
 
+    @property
+    def needs_values(self) -> bool:
+        return issubclass(ArgumentError, self.kind) and not all(isinstance(x, str) for x in self.message)
+
     def at_run_time(self) -> n.Assert:
         if not issubclass(ArgumentError, self.kind):
             raise CompileError(f"a program cannot raise {self.kind.__name__} as it runs; raise ValueError")
@@ -402,7 +406,9 @@ class Frame(Evaluator):
 
     def on_Raise(self, node: ast.Raise) -> None:
         if self.cx.side == "kernel":
-            raise CompileError("a kernel cannot raise; use `assert condition, message`")
+            raise CompileError(
+                "in a kernel, this syntax (Raise) is not part of the language; use `assert condition, message`"
+            )
         call = node.exc
         kind = self.evaluate(call.func) if isinstance(call, ast.Call) and len(call.args) == 1 else None
         if not (isinstance(call, ast.Call) and isinstance(kind, type) and issubclass(kind, Exception)):

@@ -55,10 +55,10 @@ class Rows(NamedTuple):
 
     def with_tile(self, operator: str, run: Callable[[Tile], Any]) -> Any:
         length, elements = self.shape[self.axis], math.prod(self.shape)
-        for longest, most, tile in TILES[operator][:-1]:
+        for longest, most, tile in TILES[operator]:
             if (longest is None or length <= longest) and (most is None or elements <= most):
                 return run(tile)
-        return run(TILES[operator][-1][-1])
+        raise AssertionError("the last line of the table has no limit")
 
     def with_tile_unless_serial(self, operator: str, run: Callable[[Tile | None], None]) -> None:
         abreast = self.axis < len(self.shape) - 1 and math.prod(self.with_axis()) >= FEWEST_ROWS_ABREAST

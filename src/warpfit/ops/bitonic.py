@@ -41,25 +41,25 @@ def sort_items(values: Any, width: int | None = None) -> Any:
     return values
 
 
-def covering(count: Any) -> Any:
+def covering(count: wf.Int) -> wf.Int:
     """The least power of two from `count` up."""
     return 1 << 64 - wf.leading_zeros(max(int(count) - 1, 0))
 
 
-def _keep(mine: Any, theirs: Any, greater: Any) -> Any:
+def _keep(mine: Any, theirs: Any, greater: wf.Int) -> Any:
     if isinstance(mine, tuple) or mine.dtype.is_float:  # -0.0 must not replace its partner's 0.0
         return theirs if (mine < theirs if greater else theirs < mine) else mine
     return theirs if (theirs < mine) != bool(greater) else mine
 
 
-def _sorted(values: Any, falling: Any) -> Any:
+def _sorted(values: Any, falling: wf.Bool) -> Any:
     half = len(values) // 2
     if not half:
         return values
     return _merged((*_sorted(values[:half], False), *_sorted(values[half:], True)), falling)
 
 
-def _merged(values: Any, falling: Any) -> Any:
+def _merged(values: Any, falling: wf.Bool) -> Any:
     half = len(values) // 2
     if not half:
         return values

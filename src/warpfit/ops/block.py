@@ -32,14 +32,14 @@ def warp_count() -> int:
     return threads // wf.warp_size
 
 
-def block_scan(value: Any, op: Operator = operator.add, identity: Any = 0) -> Scan:
+def block_scan(value: wf.Number, op: Operator = operator.add, identity: wf.Number = 0) -> Scan:
     """The running totals under an associative `op`, in thread order."""
     lanes = warp_scan(value, op, identity)
     warps = scan_of_warps(lanes.total, op, identity)
     return Scan(op(warps.exclusive, lanes.inclusive), op(warps.exclusive, lanes.exclusive), warps.total)
 
 
-def scan_of_warps(total: Any, op: Operator, identity: Any) -> Scan:
+def scan_of_warps(total: wf.Number, op: Operator, identity: wf.Number) -> Scan:
     """The running totals of one value for each warp."""
     identity = typed_like(total, identity)
     if warp_count() == 1:

@@ -13,12 +13,12 @@ Visitor = Callable[[Any], None]
 class Cut(NamedTuple):
     """The `count` least keys are those below `bound`, and `ties` of those equal to it."""
 
-    bound: Any
-    ties: Any
-    count: Any
+    bound: wf.Int
+    ties: wf.Int
+    count: wf.Int
 
 
-def block_cut(for_my_keys: Callable[[Visitor], None], dtype: Any, fewest: Any, most: Any) -> Cut:
+def block_cut(for_my_keys: Callable[[Visitor], None], dtype: wf.DType, fewest: wf.Int, most: wf.Int) -> Cut:
     """Cuts off from `fewest` to `most` of the block's unsigned keys, or all if there are no more.
 
     `for_my_keys(visit)` calls `visit` on each of this thread's. A wider choice takes fewer rounds.
@@ -27,7 +27,7 @@ def block_cut(for_my_keys: Callable[[Visitor], None], dtype: Any, fewest: Any, m
     histogram, found = wf.shared(wf.int32, wf.block_dim.x), wf.shared(wf.int32, 2)
     bound, shift, bits, taken = word(0), wf.uint32(dtype.bits), wf.uint32(0), wf.int32(0)
 
-    def count(key: Any) -> None:
+    def count(key: wf.Int) -> None:
         digit = key - bound >> shift % word.bits
         if digit < 1 << bits % 16:
             wf.atomic_add(histogram, digit, 1)

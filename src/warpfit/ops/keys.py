@@ -8,7 +8,7 @@ import warpfit as wf
 _INFINITY = {wf.float16: 0x7C00, wf.bfloat16: 0x7F80, wf.float32: 0xFF << 23, wf.float64: 0x7FF << 52}
 
 
-def order_key(value: Any, descending: Any = False) -> Any:
+def order_key(value: wf.Number, descending: wf.Bool = False) -> wf.Int:
     """It is 0 for the first value that the dtype has, and all ones for the last."""
     dtype, unsigned = value.dtype, value.dtype.unsigned
     sign, last = 1 << dtype.bits - 1, unsigned(unsigned.max)
@@ -23,19 +23,19 @@ def order_key(value: Any, descending: Any = False) -> Any:
     return key ^ (last if descending else unsigned(0))
 
 
-def last_value(dtype: Any, descending: Any) -> Any:
+def last_value(dtype: wf.DType, descending: wf.Bool) -> wf.Number:
     """Padding that sorts after everything."""
     return dtype(dtype.min) if descending else dtype(math.nan if dtype.is_float else dtype.max)
 
 
-def ranked(key: Any, index: Any) -> Any:
+def ranked(key: wf.Int, index: wf.Int) -> Any:
     """Compares as `(key, index)` does, for an index below 2^32. One word is quicker than two."""
     return wf.uint64(key) << 32 | wf.uint32(index) if key.dtype.bits <= 32 else (key, wf.uint32(index))
 
 
-def index_of(rank: Any) -> Any:
+def index_of(rank: Any) -> wf.Int:
     return rank[1] if isinstance(rank, tuple) else wf.uint32(rank)
 
 
-def key_of(rank: Any) -> Any:
+def key_of(rank: wf.Int) -> wf.Int:
     return rank[0] if isinstance(rank, tuple) else rank >> 32

@@ -14,7 +14,7 @@ _COUNT = wf.Result(wf.int64, ())
 def flatnonzero(x: wf.Array) -> wf.Plan:
     """The int64 indices of the elements that are not zero. With `out`, they are the start of that."""
     rows = rows_of("x", x, None)
-    return wf.Result(wf.int64, rows.shape, trimmed=0), partial(_select, rows, x, None, None)
+    return wf.Result(wf.int64, rows.length, trimmed=0), partial(_select, rows, x, None, None)
 
 
 @array_operator(results=("out", "count"), template="x=T[n] -> [n] []")
@@ -32,7 +32,7 @@ def compress(mask: wf.Array, x: wf.Array, axis: Axis = None, *, out: Any = None)
     """
     rows = rows_of("x", x, axis)
     if len(rows.shape) == 1:
-        return wf.Result(x.dtype, rows.shape, trimmed=0), partial(_select, rows, mask, x, None)
+        return wf.Result(x.dtype, rows.length, trimmed=0), partial(_select, rows, mask, x, None)
     indices = flatnonzero(mask)
     count = indices.shape[0]
 

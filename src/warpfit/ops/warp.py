@@ -20,12 +20,12 @@ def log2(power_of_two: int) -> int:
     return power_of_two.bit_length() - 1
 
 
-def lanes_below() -> Any:
+def lanes_below() -> wf.Int:
     """A ballot's bits for the lanes before this one."""
     return ((wf.uint64 if wf.warp_size > 32 else wf.uint32)(1) << wf.lane_idx) - 1
 
 
-def warp_scan(value: Any, op: Operator = operator.add, identity: Any = 0) -> Scan:
+def warp_scan(value: wf.Number, op: Operator = operator.add, identity: wf.Number = 0) -> Scan:
     """The running totals under an associative `op`, in lane order."""
     for step in wf.unroll(range(log2(wf.warp_size))):
         earlier = wf.shuffle_up(value, 1 << step)

@@ -80,7 +80,7 @@ def run_passes(module: Module, chip: Chip, checked: bool = False) -> Module:
             continue
         module = transform(module, chip)
         if "ir" in debug:
-            print(f"# after {transform.__name__.strip('_')}\n{show(module)}", file=sys.stderr)
+            print(f"# after {transform.__name__.strip('_')}\n{show(module, facts=True)}", file=sys.stderr)
         if "verify" in debug:
             verify(module, sound)
     return module

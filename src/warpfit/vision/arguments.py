@@ -1,4 +1,4 @@
-"""Checking the arguments that the NMS family shares. A small call spends much of its time here."""
+"""Checking the arguments that the NMS family shares. Programs do most of it, which costs a call nothing."""
 
 from typing import Any
 
@@ -20,9 +20,7 @@ def count_boxes(boxes: wf.Array, scores: wf.Array, idxs: wf.Array | None) -> Any
     float_type("boxes", boxes)
     float_type("scores", scores)
     shape = boxes.shape
-    if (len(shape) != 2 or shape[1] != 4) and not (
-        len(shape) == 1 and wf.is_constant(shape[0]) and not shape[0]
-    ):
+    if (len(shape) != 2 or shape[1] != 4) and shape != (0,):
         raise wf.ArgumentError(
             f"boxes has shape {tuple(shape)}, not (N, 4); give each box a row of x1, y1, x2, y2"
         )
@@ -70,7 +68,9 @@ def number(name: str, value: float) -> float:
 
 def fraction(name: str, value: float, what: str = "an IoU") -> float:
     if not 0 <= value <= 1:
-        raise wf.ArgumentError(f"{name} is {value}, but {what} lies in [0, 1]; pass a fraction, such as 0.5")
+        raise wf.ArgumentError(
+            f"{name} is {value:.15g}, but {what} lies in [0, 1]; pass a fraction, such as 0.5"
+        )
     return value
 
 

@@ -1,13 +1,12 @@
 """A detector's whole post-processing, for a batch of images in one call."""
 
-import math
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import warpfit as wf
-from warpfit.vision.arguments import FLOATS, check_score_count, float_type, fraction, limit, number
+from warpfit.vision.arguments import FLOATS, check_score_count, limit
 from warpfit.vision.device.batch import detect_into
-from warpfit.vision.device.head import NO_CLASS, Detections
+from warpfit.vision.device.head import Detections
 
 _TABLE = "[images,max_detections]"
 
@@ -44,50 +43,28 @@ def multiclass_nms(
     `boxes` is (B, A, 4) or (B, A, C, 4), and `scores` is (B, A, C). `indices` are anchors. Past each image's
     count, classes and indices are -1 and the rest is 0. In C, a `background_class` of -1 is none.
     """
-    box_type, score_type = float_type("boxes", boxes), float_type("scores", scores)
-    images, classes = _check_shapes(boxes.shape, scores.shape)
-    floor = _logit(score_threshold) if sigmoid else number("score_threshold", score_threshold)
-    iou, rows = fraction("iou_threshold", iou_threshold), limit("max_detections", max_detections)
-    quota = None if max_per_class is None else min(limit("max_per_class", max_per_class), rows)
-    background = NO_CLASS if background_class is None else _class_among(background_class, classes)
-    layout = (box_format == "xywh") + 2 * (box_format == "cxcywh")
-    options = floor, iou, layout, background, class_agnostic, sigmoid, quota, multi_label
+    if scores.ndim != 3:
+        raise wf.ArgumentError(
+            f"scores has shape {tuple(scores.shape)}, not (images, anchors, classes); "
+            "give one image as a batch"
+        )
+    images, anchors, classes = scores.shape
+    if wf.is_constant(anchors * classes):  # before anything is compiled for so many
+        check_score_count(anchors, classes)
+    # Written in Python, -1 might mean the last. But a value chosen at run time cannot be None.
+    if background_class is not None and wf.is_constant(background_class):
+        limit("background_class", background_class)
+    rows, layout = (
+        limit("max_detections", max_detections),
+        (box_format == "xywh") + 2 * (box_format == "cxcywh"),
+    )
+    options = layout, background_class, class_agnostic, sigmoid, max_per_class, multi_label
     labels = wf.Result(wf.int64, (images, rows))
     return (
         wf.Result(wf.int64, (images,)),
-        wf.Result(box_type, (images, rows, 4)),
-        wf.Result(score_type, (images, rows)),
+        wf.Result(boxes.dtype, (images, rows, 4)),
+        wf.Result(scores.dtype, (images, rows)),
         labels,
         labels,
-        partial(detect_into, boxes, scores, *options),
+        partial(detect_into, boxes, scores, score_threshold, iou_threshold, *options),
     )
-
-
-def _check_shapes(boxes: Any, scores: Any) -> tuple[int, int]:
-    if len(scores) != 3:
-        raise wf.ArgumentError(
-            f"scores has shape {tuple(scores)}, not (images, anchors, classes); give one image as a batch"
-        )
-    images, anchors, classes = scores
-    if boxes != (images, anchors, 4) and boxes != (images, anchors, classes, 4):
-        raise wf.ArgumentError(
-            f"boxes has shape {tuple(boxes)}, but scores of {tuple(scores)} need {(images, anchors, 4)} or "
-            f"{(*scores, 4)}; if the anchors come last, swap the last two axes of both"
-        )
-    if wf.is_constant(anchors * classes):  # to spare PyTorch a bound on a length; the program checks too
-        check_score_count(anchors, classes)
-    return images, classes
-
-
-def _logit(score_threshold: float) -> float:
-    p = wf.float64(fraction("score_threshold", score_threshold, "with sigmoid=True a score"))
-    return float(math.log(p / (1 - p)) if 0 < p < 1 else math.copysign(math.inf, p - 0.5))
-
-
-def _class_among(label: int, classes: int) -> int:
-    """Written in Python, -1 might mean the last. But a value chosen at run time cannot be None."""
-    if not (0 if wf.is_constant(label) else NO_CLASS) <= label < classes:
-        raise wf.ArgumentError(
-            f"background_class is {label}, but scores has {classes} classes; pass one from 0 up, or None"
-        )
-    return label

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 import warpfit as wf
-from warpfit.vision.arguments import FLOATS, count_boxes, fraction, number, room_for
-from warpfit.vision.device.sizes import LONGEST, SIZE_CLASSES, keep_nothing
+from warpfit.vision.arguments import FLOATS, count_boxes, room_for
+from warpfit.vision.device.sizes import LONGEST, SIZE_CLASSES
 
 _LIST = "boxes=T[n,4] scores=T[n]"
 _EXAMPLES = [{"n": n, "dtype": dtype} for n in (100, 5000, 100_000, 1_000_000) for dtype in FLOATS]
@@ -70,14 +70,9 @@ def nms_padded(
 def _suppress(
     boxes: wf.Array, scores: wf.Array, idxs: Any, iou: float, floor: Any, keep: wf.Array, count: Any = None
 ) -> Any:
-    n = count_boxes(boxes, scores, idxs)
-    options = fraction("iou_threshold", iou), None if floor is None else number("score_threshold", floor)
-    if count is None and (n == 0 or keep.shape[0] == 0):
-        return 0
-    if boxes.ndim == 1:  # an empty list, which has lost its columns
-        return keep_nothing(keep, count)
-    room = keep if count is not None or wf.is_constant(n) else keep[:n]
+    n = boxes.shape[0] if boxes.ndim else 0
     for most, program in SIZE_CLASSES:
         if n <= most:
-            return program(boxes, scores, idxs, *options, room, count)
-    return LONGEST(boxes, scores, idxs, *options, room, count)
+            return program(boxes, scores, idxs, iou, floor, keep, count)
+    count_boxes(boxes, scores, idxs)  # so that too many are refused before anything is compiled
+    return LONGEST(boxes, scores, idxs, iou, floor, keep, count)

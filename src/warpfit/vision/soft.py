@@ -77,7 +77,7 @@ def _soften(
 ) -> Any:
     n = count_boxes(boxes, scores, None)
     if number("sigma", sigma) <= 0:
-        raise wf.ArgumentError(f"sigma is {sigma}; pass a positive number, such as 0.5")
+        raise wf.ArgumentError(f"sigma is {sigma:.15g}; pass a positive number, such as 0.5")
     options = method == "gaussian", sigma, fraction("iou_threshold", iou), number("score_threshold", floor)
     if count is not None:
         pad(indices, decayed, count)

@@ -11,9 +11,9 @@ from warpfit.vision.device.head import Head
 
 
 class Columns(NamedTuple):
-    data: Any
-    valid_count: Any
-    id_index: Any  # -1 if there is none
+    data: wf.Array
+    valid_count: wf.Array
+    id_index: wf.Int  # -1 if there is none
 
 
 class LabelledRows(Choosing):
@@ -21,19 +21,19 @@ class LabelledRows(Choosing):
     def shape(self) -> Any:
         return *self.scores.shape[:2], 1
 
-    def passes(self, image: Any, anchor: Any, label: Any) -> Any:
+    def passes(self, image: wf.Int, anchor: wf.Int, label: wf.Int) -> wf.Bool:
         return anchor < self.dialect.valid_count[image]
 
-    def class_of(self, image: Any, row: Any) -> Any:
+    def class_of(self, image: wf.Int, row: wf.Int) -> wf.Float:
         data, _, id_index = self.dialect
         return wf.float32(data[image, row, id_index]) if id_index >= 0 else wf.float32(0)
 
-    def box(self, image: Any, candidate: Any) -> Box:
+    def box(self, image: wf.Int, candidate: wf.Int) -> Box:
         given = self.class_of(image, candidate)
         label = 0 if self.class_agnostic or given == 0 else wf.bitcast(given, wf.uint32)
         return Box(*upright(Head.box(self, image, candidate))[:4], label)
 
-    def threat(self, image: Any, candidate: Any, box: Box) -> Box:
+    def threat(self, image: wf.Int, candidate: wf.Int, box: Box) -> Box:
         return box if self.class_of(image, candidate) >= 0 else Box(0, 0, 0, 0, box.label)
 
 
@@ -41,7 +41,7 @@ class LabelledRows(Choosing):
 def suppress_rows(
     data: wf.Array,
     valid_count: wf.Array,
-    indices: wf.Array | None,
+    indices: Any,
     most: int,
     iou_threshold: float,
     force_suppress: bool,
@@ -50,7 +50,7 @@ def suppress_rows(
     score_index: int,
     id_index: int,
     out: wf.Array,
-    count: wf.Array | None,
+    count: Any,
     layout: wf.Const[str],
 ) -> None:
     """`layout` is "indices", or for rows "ranked", "dense", or "sifted" of negative first columns.
@@ -80,7 +80,7 @@ def suppress_rows(
 
 
 @wf.kernel(checked=False)
-def list_indices(chosen: Any, indices: Any, out: wf.Array, count: Any) -> None:
+def list_indices(chosen: Chosen, indices: wf.Array, out: wf.Array, count: wf.Array) -> None:
     for image, k in wf.grid(*out.shape):
         out[image, k] = indices[image, chosen.anchors[image, k]] if k < chosen.count[image] else -1
     for image in wf.grid(len(count)):
@@ -94,7 +94,7 @@ def clear_rows(rows: wf.Array) -> None:
 
 
 @wf.kernel(checked=False)
-def copy_rows(chosen: Any, data: wf.Array, rows: wf.Array) -> None:
+def copy_rows(chosen: Chosen, data: wf.Array, rows: wf.Array) -> None:
     for image, k, column in wf.grid(*chosen.anchors.shape, data.shape[2]):
         if k < chosen.count[image]:
             place = k if chosen.ranks is None else chosen.ranks[image, k]

@@ -16,16 +16,16 @@ class ClassLists(Choosing):
     """`scores` is (B, C, N). To the kernels, each of the B x C lists is an image with one class."""
 
     @property
-    def shape(self) -> Any:
+    def shape(self) -> tuple[wf.Int, wf.Int, wf.Int]:
         return len(self.scores) * self.scores.shape[1], self.scores.shape[2], 1
 
-    def place(self, image: Any) -> Any:
+    def place(self, image: wf.Int) -> Any:
         return divmod(image, max(self.scores.shape[1], 1))
 
-    def scores_of(self, image: Any) -> Any:
+    def scores_of(self, image: wf.Int) -> Any:
         return self.scores[self.place(image)].reshape(self.scores.shape[2], 1)
 
-    def box(self, image: Any, candidate: Any) -> Box:
+    def box(self, image: wf.Int, candidate: wf.Int) -> Box:
         box = Head.box(self, self.place(image)[0], candidate)
         return upright(box) if self.box_format == BOX_FORMATS.index("xyxy") else box
 
@@ -40,7 +40,7 @@ def choose_by_class(
     starts: wf.Array,
     anchors: wf.Array,
     is_tvm: wf.Const[bool],
-) -> Any:
+) -> wf.Int | None:
     """`anchors` gets each list's survivors. `starts` gets how many earlier lists have, and then the total.
 
     For ONNX, it waits and returns that.

@@ -4,10 +4,9 @@ import operator
 from typing import Any, NamedTuple
 
 import warpfit as wf
-from warpfit.ops.block import scan_of_warps, warp_count
+from warpfit.ops.block import scan_of_warps
 from warpfit.ops.device.lookback import chain_tiles
 from warpfit.ops.tiles import Tile
-from warpfit.ops.warp import lanes_below
 from warpfit.vision.device.boxes import arithmetic_type
 
 TILE = Tile(512, 4)
@@ -16,12 +15,12 @@ MOST_COLUMNS = 1 << 20  # so that 32 bits can number a warp's elements
 
 
 class Sieve(NamedTuple):
-    data: Any  # (B, N, K)
-    floor: Any  # what a score must be above, or None
-    score_index: Any
-    id_index: Any  # of a class, which must not be negative; -1 if there is none
+    data: wf.Array  # (B, N, K)
+    floor: wf.Float | None  # what a score must be above, or None
+    score_index: wf.Int
+    id_index: wf.Int  # of a class, which must not be negative; -1 if there is none
 
-    def passes(self, image: Any, i: Any) -> Any:
+    def passes(self, image: wf.Int, i: wf.Int) -> wf.Bool:
         row = self.data[image, i]
         has_class = (self.id_index < 0) | (row[max(self.id_index, 0)] >= 0)
         return has_class & (self.floor is None or row[self.score_index] > self.floor)
@@ -31,8 +30,8 @@ class Sifted(NamedTuple):
     """-1 pads the rows and the indices."""
 
     count: Any
-    elements: Any  # of all the rows, in one dimension
-    indices: Any
+    elements: wf.Array  # of all the rows, in one dimension
+    indices: wf.Array
 
 
 @wf.program
@@ -63,19 +62,19 @@ def sift(
 
 @wf.kernel(checked=False)
 def sift_tiles(
-    sieve: Any, out: Any, chain: Any, tiles: int, items: wf.Const[int], columns: wf.Const[Any]
+    sieve: Sieve, out: Sifted, chain: Any, tiles: int, items: wf.Const[int], columns: wf.Const[Any]
 ) -> None:
     image, tile = chain.take_tile()
     n, width, size = sieve.data.shape[1], wf.uint32(columns or sieve.data.shape[2]), wf.warp_size * items
-    start = (tile * warp_count() + wf.warp_idx) * size
+    start = (tile * wf.warp_count() + wf.warp_idx) * size
     places = [k * wf.warp_size + wf.lane_idx for k in range(items)]
     flags = [n > 0 and sieve.passes(image, min(start + place, n - 1)) for place in places]
 
-    sources, chosen = wf.shared(wf.uint16, (warp_count(), size))[wf.warp_idx], wf.int32(0)
+    sources, chosen = wf.shared(wf.uint16, (wf.warp_count(), size))[wf.warp_idx], wf.int32(0)
     for place, flag in zip(places, flags, strict=True):
         passing = wf.ballot(flag and start + place < n)
         if passing >> wf.lane_idx & 1:
-            sources[chosen + wf.popcount(passing & lanes_below())] = place
+            sources[chosen + wf.popcount(passing & wf.lanes_below())] = place
         chosen += wf.popcount(passing)
     warps = scan_of_warps(chosen, operator.add, 0)
     earlier_tiles = chain.prefix(image, tile, wf.uint32(warps.total), operator.add, wf.uint32(0))
@@ -90,7 +89,7 @@ def sift_tiles(
         passed = k < chosen
         out.indices[image, k + (before if passed else padding)] = start + int(sources[k]) if passed else -1
 
-    def element(number: Any) -> Any:
+    def element(number: wf.Int) -> wf.Float:
         k, column = divmod(number, max(width, 1))
         return sieve.data[image, start + int(sources[k]), column]
 
@@ -110,7 +109,7 @@ def sift_tiles(
         out.count[image] = int(earlier_tiles) + int(warps.total)
 
 
-def pad(x: wf.Array, start: Any, count: Any) -> None:
+def pad(x: wf.Array, start: wf.Int, count: wf.Int) -> None:
     """By a warp, in vectors."""
     lanes = 16 // x.dtype.itemsize
     skew = wf.int32(start % lanes)
@@ -124,7 +123,7 @@ def pad(x: wf.Array, start: Any, count: Any) -> None:
 
 
 @wf.kernel(checked=False)
-def sift_serially(sieve: Any, out: Any) -> None:
+def sift_serially(sieve: Sieve, out: Sifted) -> None:
     images, n, width = sieve.data.shape
     rows = out.elements.reshape(images, n, width)
     for image in wf.grid(images):

@@ -9,25 +9,25 @@ from warpfit.vision.device.head import BOX_FORMATS, Found, Head
 
 
 class Channels(NamedTuple):
-    extra: Any  # (B, A, E)
-    is_wanted: Any  # for each class, or None
+    extra: wf.Array  # (B, A, E)
+    is_wanted: wf.Array | None  # for each class, or None
 
 
 class Table(NamedTuple):
     count: Any
-    rows: Any
-    anchors: Any  # or None
+    rows: wf.Array
+    anchors: wf.Array | None  # or None
 
 
 class Yolo(Head):
-    def passes(self, image: Any, anchor: Any, label: Any) -> Any:
+    def passes(self, image: wf.Int, anchor: wf.Int, label: wf.Int) -> wf.Bool:
         is_wanted = self.dialect.is_wanted is None or self.dialect.is_wanted[label]
         return Head.passes(self, image, anchor, label) & is_wanted
 
-    def room(self, out: Table) -> Any:
+    def room(self, out: Table) -> wf.Int:
         return out.rows.shape[1]
 
-    def report(self, out: Table, image: Any, row: Any, found: Found) -> None:
+    def report(self, out: Table, image: wf.Int, row: wf.Int, found: Found) -> None:
         (anchor, label), line = self.anchor_and_class(found.candidate), out.rows[image, row]
         for k, value in enumerate((*found.box[:4], found.score, label)):
             line[k] = value
@@ -36,7 +36,7 @@ class Yolo(Head):
         if out.anchors is not None:
             out.anchors[image, row] = anchor
 
-    def pad(self, out: Table, image: Any, row: Any) -> None:
+    def pad(self, out: Table, image: wf.Int, row: wf.Int) -> None:
         pass
 
 

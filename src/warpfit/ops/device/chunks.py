@@ -11,8 +11,8 @@ from warpfit.ops.block import warp_count
 class Chunk(NamedTuple):
     """Consecutive elements of a row, as `runs` runs in each of which every lane has `width` neighbours."""
 
-    start: Any
-    length: Any  # of the row
+    start: wf.Int
+    length: wf.Int  # of the row
     runs: int
     width: int
 
@@ -21,13 +21,13 @@ class Chunk(NamedTuple):
         return self.runs * wf.warp_size * self.width
 
     @property
-    def is_whole(self) -> Any:
+    def is_whole(self) -> wf.Bool:
         return self.start + self.size <= self.length
 
-    def place(self, run: Any, k: Any) -> Any:
+    def place(self, run: wf.Int, k: wf.Int) -> wf.Int:
         return self.start + wf.lane_idx * self.width + run * (wf.warp_size * self.width) + k
 
-    def read(self, row: wf.Array, beyond: Any = 0) -> Any:
+    def read(self, row: wf.Array, beyond: wf.Int = 0) -> Any:
         """A local array of (runs, width). All its loads are in flight together."""
         values = wf.local(row.dtype, (self.runs, self.width))
         if self.is_whole:
@@ -40,7 +40,7 @@ class Chunk(NamedTuple):
                     values[run, k] = row[i] if i < self.length else beyond
         return values
 
-    def nonzero(self, row: wf.Array) -> Any:
+    def nonzero(self, row: wf.Array) -> wf.Int:
         """Bit `run * width + k` tells whether that element is."""
         bits = (wf.uint64 if self.runs * self.width > 32 else wf.uint32)(0)
         if self.is_whole:
@@ -66,7 +66,7 @@ class Chunk(NamedTuple):
                         row[self.place(run, k)] = value
 
 
-def my_chunk(length: Any, tile: Any, items: int, itemsize: int) -> Chunk:
+def my_chunk(length: wf.Int, tile: wf.Int, items: int, itemsize: int) -> Chunk:
     """This warp's part of the row's tile with that number."""
     width = math.gcd(items, 16 // itemsize)
     return Chunk((tile * warp_count() + wf.warp_idx) * (wf.warp_size * items), length, items // width, width)

@@ -17,7 +17,7 @@ from warpfit.ops.warp import Operator, log2, warp_reduce
 PUBLISHED = 1 << 32  # each word of the tree holds this flag beside 32 bits of a total, and so needs no fence
 
 
-def take_ticket(tickets: wf.Array, which: Any = 0) -> Any:
+def take_ticket(tickets: wf.Array, which: wf.Int = 0) -> wf.Int:
     """The block's place in the order of starting. It may wait for any block with an earlier one."""
     ticket = wf.shared(tickets.dtype, 1)
     if wf.thread_idx.x == 0:
@@ -26,12 +26,14 @@ def take_ticket(tickets: wf.Array, which: Any = 0) -> Any:
     return ticket[0]
 
 
-def row_and_tile(turn: Any, tiles: Any) -> Any:
+def row_and_tile(turn: wf.Int, tiles: wf.Int) -> tuple[wf.Int, wf.Int]:
     number, tile = divmod(wf.uint32(turn), wf.uint32(max(tiles, 1)))
     return int(number), int(tile)
 
 
-def chain_tiles(launch: Callable[[Any], None], rows: Any, tiles: Any, op: Operator, identity: Any) -> None:
+def chain_tiles(
+    launch: Callable[[Any], None], rows: wf.Int, tiles: wf.Int, op: Operator, identity: wf.Number
+) -> None:
     """In a program: `launch(chain)` starts a block for each tile. Some chips need that done twice."""
     if wf.this_chip.blocks_keep_running and wf.warp_size > 1:
         chained = min(tiles - 1, 1)  # rows of one tile need nothing cleared
@@ -45,27 +47,29 @@ def chain_tiles(launch: Callable[[Any], None], rows: Any, tiles: Any, op: Operat
 
 
 class LookBack(NamedTuple):
-    tiles: Any
-    tickets: Any
-    tree: Any  # (row, node, word); as in a heap, each level starts at its own length
+    tiles: wf.Int
+    tickets: wf.Array
+    tree: wf.Array  # (row, node, word); as in a heap, each level starts at its own length
 
-    def take_tile(self) -> Any:
+    def take_tile(self) -> tuple[wf.Int, wf.Int]:
         return row_and_tile(
             take_ticket(self.tickets) if self.tiles > 1 else wf.uint32(wf.block_idx.x), self.tiles
         )
 
-    def prefix(self, number: Any, tile: Any, total: Any, op: Operator, identity: Any) -> Any:
+    def prefix(
+        self, number: wf.Int, tile: wf.Int, total: wf.Number, op: Operator, identity: wf.Number
+    ) -> wf.Number:
         if self.tiles == 1:
             return identity
         bits, tree = log2(wf.warp_size), self.tree[number]
         levels = wf.ceil_div(32 - wf.leading_zeros(wf.uint32(tile)), bits)
 
-        def ancestor(level: Any) -> Any:
+        def ancestor(level: wf.Int) -> tuple[wf.Int, wf.Int]:
             """Where it lies, and how many left siblings it has."""
             node = wf.uint32(tile) >> level * bits % 32
             return (wf.uint32(self.tiles) >> level * bits % 32) + node, node % wf.warp_size
 
-        def total_to_the_left(level: Any) -> Any:
+        def total_to_the_left(level: wf.Int) -> wf.Number:
             place, to_the_left = ancestor(level)
             sibling = identity
             if wf.lane_idx < to_the_left:
@@ -93,13 +97,13 @@ class LookBack(NamedTuple):
         return before
 
 
-def _publish(words: wf.Array, total: Any) -> None:
+def _publish(words: wf.Array, total: wf.Number) -> None:
     bits = wf.uint64(wf.bitcast(total, total.dtype.unsigned) if total.dtype.is_float else total)
     for k in wf.unroll(range(len(words))):
         wf.store(words, k, (bits >> 32 * k) % PUBLISHED | PUBLISHED, order="volatile")
 
 
-def _await(words: wf.Array, dtype: Any) -> Any:
+def _await(words: wf.Array, dtype: wf.DType) -> wf.Number:
     while True:
         seen = [wf.load(words, k, order="volatile") for k in range(len(words))]
         if all(word >= PUBLISHED for word in seen):
@@ -110,28 +114,32 @@ def _await(words: wf.Array, dtype: Any) -> Any:
 class Recorder(NamedTuple):
     """For a first launch, which has no prefixes and should end once it has given its totals."""
 
-    totals: Any
+    totals: wf.Array
 
-    def take_tile(self) -> Any:
+    def take_tile(self) -> tuple[wf.Int, wf.Int]:
         return row_and_tile(wf.block_idx.x, self.totals.shape[-1])
 
-    def prefix(self, number: Any, tile: Any, total: Any, op: Operator, identity: Any) -> Any:
+    def prefix(
+        self, number: wf.Int, tile: wf.Int, total: wf.Number, op: Operator, identity: wf.Number
+    ) -> Any:
         if wf.thread_idx.x == 0:
             self.totals[number, tile] = total
 
 
 class Recorded(Recorder):
-    def prefix(self, number: Any, tile: Any, total: Any, op: Operator, identity: Any) -> Any:
+    def prefix(
+        self, number: wf.Int, tile: wf.Int, total: wf.Number, op: Operator, identity: wf.Number
+    ) -> wf.Number:
         return self.totals[number, tile]
 
 
-def scan_in_place(x: wf.Array, op: Operator, identity: Any) -> None:
+def scan_in_place(x: wf.Array, op: Operator, identity: wf.Number) -> None:
     """In a program: exclusive, with a block for each row."""
     scan_totals[row_count(x), block_of(256)](x, op, identity)
 
 
 @wf.kernel(checked=False)
-def scan_totals(x: wf.Array, op: wf.Const[Operator], identity: Any) -> None:
+def scan_totals(x: wf.Array, op: wf.Const[Operator], identity: wf.Number) -> None:
     totals, carried = row(x, wf.block_idx.x), identity
     for first in range(0, len(totals), wf.block_dim.x):
         i = first + wf.thread_idx.x

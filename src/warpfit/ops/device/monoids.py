@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import warpfit as wf
 
 
-def accumulator(dtype: Any) -> Any:
+def accumulator(dtype: wf.DType) -> wf.DType:
     return wf.float32 if dtype.is_float and dtype.bits < 32 else dtype
 
 

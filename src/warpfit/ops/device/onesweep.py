@@ -31,14 +31,16 @@ def digits() -> int:
     return 1 << digit_bits()
 
 
-def radix_sort(given: Pairs, wanted: Pairs, descending: Any, bits: int, counter: Any, tile: Tile) -> None:
+def radix_sort(
+    given: Pairs, wanted: Pairs, descending: wf.Bool, bits: int, counter: wf.DType, tile: Tile
+) -> None:
     """In a program: sorts by the lowest `bits` of each order key. `counter` has two bits to spare."""
     shape, rows, passes = given.keys.shape, row_count(given.keys), bits // digit_bits()
     value_type = None if wanted.values is None else counter if given.values is None else given.values.dtype
     fitted = _fitted(tile, given.keys.dtype.itemsize, 0 if value_type is None else value_type.itemsize)
     tiles = wf.ceil_div(shape[-1], fitted.size)
 
-    def room(dtype: Any, existing: Any = None) -> Any:
+    def room(dtype: wf.DType | None, existing: wf.Array | None = None) -> Any:
         if dtype is None or (existing is not None and existing.dtype == dtype):
             return existing
         return wf.scratch(dtype, shape)
@@ -81,7 +83,7 @@ def _fitted(tile: Tile, key_bytes: int, value_bytes: int) -> Tile:
     return Tile(threads, min(items, room // (threads * (key_bytes + value_bytes))))
 
 
-def digit_of(value: Any, descending: Any, step: Any) -> Any:
+def digit_of(value: wf.Number, descending: wf.Bool, step: wf.Int) -> wf.Int:
     key = order_key(value, descending)
     word = key if key.dtype.bits > 32 else wf.uint32(key)
     return int(word >> wf.uint32(step * digit_bits()) % word.dtype.bits & digits() - 1)
@@ -111,8 +113,8 @@ def count_digits(keys: wf.Array, descending: bool, histogram: wf.Array, parts: i
 
 @wf.kernel(checked=False)
 def sweep(
-    given: Any,
-    wanted: Any,
+    given: Pairs,
+    wanted: Pairs,
     descending: bool,
     step: int,
     chain: Any,
@@ -128,7 +130,7 @@ def sweep(
     start, first = tile * size, wf.warp_idx * wf.warp_size * items + wf.lane_idx
     count = min(given.keys.shape[-1] - start, size)
 
-    def read(array: wf.Array, beyond: Any) -> Any:
+    def read(array: wf.Array, beyond: wf.Number) -> Any:
         mine, source = wf.local(array.dtype, items), row(array, number)
         if count == size:
             for k in range(items):
@@ -168,7 +170,7 @@ def sweep(
             staged_values[ranks[k]] = start + first + k * wf.warp_size if values is None else values[k]
     wf.barrier()
 
-    def write(slot: Any) -> None:
+    def write(slot: wf.Int) -> None:
         key = staged_keys[slot]
         i = shifts[digit_of(key, descending, step)] + slot
         if wanted.keys is not None:
@@ -184,7 +186,7 @@ def sweep(
             write(slot)
 
 
-def rank_in_warp(keys: wf.Array, descending: Any, step: Any, counts: wf.Array) -> Any:
+def rank_in_warp(keys: wf.Array, descending: wf.Bool, step: wf.Int, counts: wf.Array) -> Any:
     """For each key, its digit, below the number of the warp's earlier keys with that digit."""
     ranks = wf.local(wf.uint32, len(keys))
     wf.warp_barrier()
@@ -207,24 +209,24 @@ class LookBack(NamedTuple):
     the digit's run in the row. So the next pass starts from where this one ends, with nothing to clear.
     """
 
-    tiles: Any
-    tickets: Any
-    histogram: Any
-    board: Any
+    tiles: wf.Int
+    tickets: wf.Array
+    histogram: wf.Array
+    board: wf.Array
 
-    def take_tile(self, step: Any) -> Any:
+    def take_tile(self, step: wf.Int) -> tuple[wf.Int, wf.Int]:
         return row_and_tile(take_ticket(self.tickets, step), self.tiles)
 
-    def announce(self, number: Any, tile: Any, step: Any, count: Any) -> bool:
+    def announce(self, number: wf.Int, tile: wf.Int, step: wf.Int, count: wf.Int) -> bool:
         if tile > 0 and wf.thread_idx.x < digits():
             self.post(number, tile, 2 * step + 1, count)
         return True
 
-    def post(self, number: Any, tile: Any, state: Any, count: Any) -> None:
+    def post(self, number: wf.Int, tile: wf.Int, state: wf.Int, count: wf.Int) -> None:
         word = self.board.dtype(state) << self.board.dtype.bits - 2 | self.board.dtype(count)
         wf.store(self.board, (number, tile, wf.thread_idx.x), word, order="volatile")
 
-    def digit_start(self, number: Any, tile: Any, step: Any, count: Any) -> Any:
+    def digit_start(self, number: wf.Int, tile: wf.Int, step: wf.Int, count: wf.Int) -> wf.Int:
         digit, counter = wf.thread_idx.x, self.board.dtype
         count_bits, start = counter.bits - 2, counter(0)
         if tile == 0:
@@ -247,22 +249,22 @@ class LookBack(NamedTuple):
 class Recorder(NamedTuple):
     """Where blocks may not wait, a first launch only counts. Then the counts are scanned."""
 
-    tiles: Any
-    counts: Any  # (row, digit, tile), with one more tile for each digit's total
+    tiles: wf.Int
+    counts: wf.Array  # (row, digit, tile), with one more tile for each digit's total
 
-    def take_tile(self, step: Any) -> Any:
+    def take_tile(self, step: wf.Int) -> tuple[wf.Int, wf.Int]:
         return row_and_tile(wf.block_idx.x, self.tiles)
 
-    def announce(self, number: Any, tile: Any, step: Any, count: Any) -> bool:
+    def announce(self, number: wf.Int, tile: wf.Int, step: wf.Int, count: wf.Int) -> bool:
         if wf.thread_idx.x < digits():
             self.counts[number, wf.thread_idx.x, tile] = count
         return False
 
 
 class Recorded(Recorder):
-    def announce(self, number: Any, tile: Any, step: Any, count: Any) -> bool:
+    def announce(self, number: wf.Int, tile: wf.Int, step: wf.Int, count: wf.Int) -> bool:
         return True
 
-    def digit_start(self, number: Any, tile: Any, step: Any, count: Any) -> Any:
+    def digit_start(self, number: wf.Int, tile: wf.Int, step: wf.Int, count: wf.Int) -> wf.Int:
         mine = self.counts[number, min(wf.thread_idx.x, digits() - 1)]
         return block_scan(mine[self.tiles]).exclusive + mine[tile]

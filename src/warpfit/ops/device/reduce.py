@@ -29,7 +29,9 @@ def reduce_rows(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], tile: wf.C
     parts = max(wf.ceil_div(n, part_length), 1)
     partials = wf.scratch(dtype, (*x.shape[:-1], wf.ceil_div(parts, 4) * 4 if parts > 1 else 0))
 
-    def fold(values: wf.Array, indexed: Any, length: Any, part_length: Any, parts: Any) -> None:
+    def fold(
+        values: wf.Array, indexed: wf.Array | None, length: wf.Int, part_length: wf.Int, parts: wf.Int
+    ) -> None:
         job = Job(values, indexed, out, partials, length, part_length, parts)
         if tile is None or wf.this_chip.is_cpu:
             reduce_serially(job, monoid, CPU_LANES if tile and monoid.commutative and not monoid.key else 1)
@@ -43,13 +45,13 @@ def reduce_rows(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], tile: wf.C
 
 
 class Job(NamedTuple):
-    values: Any
-    indexed: Any  # the array that `values` are indices into, if they are
-    out: Any
-    partials: Any
-    length: Any
-    part_length: Any
-    parts: Any
+    values: wf.Array
+    indexed: wf.Array | None  # the array that `values` are indices into, if they are
+    out: wf.Array
+    partials: wf.Array
+    length: wf.Int
+    part_length: wf.Int
+    parts: wf.Int
 
     def algebra(self, monoid: Monoid) -> Any:
         if not monoid.key:
@@ -60,14 +62,14 @@ class Job(NamedTuple):
             self.length if self.indexed is None else self.indexed.shape[-1],
         )
 
-    def term(self, monoid: Monoid, number: Any, i: Any, value: Any) -> Any:
+    def term(self, monoid: Monoid, number: wf.Int, i: wf.Int, value: wf.Number) -> Any:
         if not monoid.key:
             return self.algebra(monoid)[1].dtype(value)
         if self.indexed is None:
             return monoid.key(value), i
         return monoid.key(row(self.indexed, number)[value]), int(value)
 
-    def finish(self, monoid: Monoid, number: Any, part: Any, total: Any) -> None:
+    def finish(self, monoid: Monoid, number: wf.Int, part: wf.Int, total: Any) -> None:
         result = total[1] if monoid.key else total
         if self.parts == 1:
             self.out[position(self.out.shape, number)] = result
@@ -75,12 +77,12 @@ class Job(NamedTuple):
             row(self.partials, number)[part] = result
 
 
-def _first(left: Any, right: Any) -> Any:
+def _first(left: tuple[wf.Int, wf.Int], right: tuple[wf.Int, wf.Int]) -> tuple[wf.Int, wf.Int]:
     return right if right < left else left
 
 
 @wf.kernel(checked=False)
-def reduce_tiles(job: Any, monoid: wf.Const[Monoid], items: wf.Const[int]) -> None:
+def reduce_tiles(job: Job, monoid: wf.Const[Monoid], items: wf.Const[int]) -> None:
     op, identity = job.algebra(monoid)
     number, part = divmod(wf.block_idx.x, job.parts)
     tile_size, total = wf.block_dim.x * items, identity
@@ -102,7 +104,7 @@ def reduce_tiles(job: Any, monoid: wf.Const[Monoid], items: wf.Const[int]) -> No
 
 
 @wf.kernel(checked=False)
-def reduce_serially(job: Any, monoid: wf.Const[Monoid], lanes: wf.Const[int]) -> None:
+def reduce_serially(job: Job, monoid: wf.Const[Monoid], lanes: wf.Const[int]) -> None:
     """With several `lanes` of totals, a C compiler can use vector instructions."""
     op, identity = job.algebra(monoid)
     for task in wf.grid(row_count(job.values) * job.parts):

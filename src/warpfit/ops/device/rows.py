@@ -6,11 +6,11 @@ from typing import Any
 import warpfit as wf
 
 
-def row_count(x: wf.Array) -> Any:
+def row_count(x: wf.Array) -> wf.Int:
     return math.prod(x.shape[:-1])
 
 
-def position(shape: Any, number: Any) -> Any:
+def position(shape: Any, number: wf.Int) -> Any:
     """The subscripts of an element, from its number in C order."""
     if len(shape) <= 1:
         return (number,)[: len(shape)]
@@ -18,7 +18,7 @@ def position(shape: Any, number: Any) -> Any:
     return (*position(shape[:-1], number // extent), number % extent)
 
 
-def row(x: Any, number: Any) -> Any:
+def row(x: Any, number: wf.Int) -> Any:
     return None if x is None else x[position(x.shape[:-1], number)]
 
 
@@ -29,7 +29,7 @@ def copy(x: wf.Array, out: wf.Array) -> None:
         out[position(out.shape, i)] = x[position(out.shape, i)]
 
 
-def apart_from(outputs: Any, x: Any) -> Any:
+def apart_from(outputs: Any, x: wf.Array | None) -> Any:
     """`x`, or a copy if writing the outputs might change it."""
     if x is None or not any(wf.may_overlap(x, out) for out in outputs if out is not None):
         return x

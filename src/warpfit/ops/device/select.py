@@ -19,10 +19,10 @@ def select(
     x: wf.Array | None,
     out: wf.Array,
     count: wf.Array | None,
-    fill: Any,
+    fill: wf.Number | None,
     counter: wf.Const[Any],
     tile: wf.Const[Tile],
-) -> Any:
+) -> wf.Int | None:
     """Takes 1-D arrays; with no `x`, it selects indices. With no `count`, it waits and returns that.
 
     `counter` is a dtype that can hold the length. With no `fill`, `out` may be short, and takes the first.
@@ -48,7 +48,7 @@ def select_tiles(
     x: wf.Array | None,
     out: wf.Array,
     count: wf.Array,
-    fill: Any,
+    fill: wf.Number | None,
     chain: Any,
     counter: wf.Const[Any],
     items: wf.Const[int],
@@ -89,7 +89,9 @@ def select_tiles(
 
 
 @wf.kernel(block=1, checked=False)
-def select_serially(mask: wf.Array, x: wf.Array | None, out: wf.Array, count: wf.Array, fill: Any) -> None:
+def select_serially(
+    mask: wf.Array, x: wf.Array | None, out: wf.Array, count: wf.Array, fill: wf.Number | None
+) -> None:
     chosen = 0
     for i in range(len(mask)):
         if chosen == len(out):

@@ -1,14 +1,12 @@
 """A stable sort for one thread, which is how a CPU sorts."""
 
-from typing import Any
-
 import warpfit as wf
 
 DIGITS = 256
 MOST_BY_INSERTION = 384
 
 
-def sort_serially(keys: wf.Array, order: wf.Array, count: Any) -> Any:
+def sort_serially(keys: wf.Array, order: wf.Array, count: wf.Int) -> wf.Int:
     """Sorts the first `count` unsigned `keys[0]`, and `order[0]` with them. Gives the row they end up in."""
     if count <= MOST_BY_INSERTION:
         _sort_by_insertion(keys, order, count)
@@ -38,11 +36,11 @@ def sort_serially(keys: wf.Array, order: wf.Array, count: Any) -> Any:
     return side
 
 
-def _digit(key: Any, step: Any) -> Any:
+def _digit(key: wf.Int, step: wf.Int) -> wf.Int:
     return int(key >> 8 * step) % DIGITS
 
 
-def _sort_by_insertion(keys: wf.Array, order: wf.Array, count: Any) -> None:
+def _sort_by_insertion(keys: wf.Array, order: wf.Array, count: wf.Int) -> None:
     """Into row 1. Each key is inserted within its own slice of the keys' range, which has few others."""
     least, greatest = keys.dtype(keys.dtype.max), keys.dtype(0)
     for key in keys[0, :count]:
@@ -51,7 +49,7 @@ def _sort_by_insertion(keys: wf.Array, order: wf.Array, count: Any) -> None:
     shift = max(64 - wf.leading_zeros(wf.uint64(greatest - least)) - bits, 0) % 64
     starts, filled = wf.local(wf.uint16, 1 << 9), wf.local(wf.uint16, 1 << 9)
 
-    def slice_of(key: Any) -> Any:
+    def slice_of(key: wf.Int) -> wf.Int:
         return int(wf.uint64(key - least) >> shift)
 
     for k in range(1 << bits):

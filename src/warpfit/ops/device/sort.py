@@ -45,7 +45,7 @@ def has_room_for_short_rows() -> bool:
     return SHORT.threads <= widest_block() and 16 * SHORT.size <= wf.this_chip.shared_per_block
 
 
-def sort_in_blocks(given: Pairs, wanted: Pairs, descending: Any) -> None:
+def sort_in_blocks(given: Pairs, wanted: Pairs, descending: wf.Bool) -> None:
     """The outputs may be shorter than the rows."""
     padded_bits = 64 - wf.leading_zeros(max(given.keys.shape[-1], SHORT.items) - 1)
     row_bits = min(padded_bits, log2(SHORT.size))
@@ -54,13 +54,13 @@ def sort_in_blocks(given: Pairs, wanted: Pairs, descending: Any) -> None:
 
 
 @wf.kernel(checked=False)
-def sort_short_rows(given: Any, wanted: Any, descending: bool, row_bits: int) -> None:
+def sort_short_rows(given: Pairs, wanted: Pairs, descending: bool, row_bits: int) -> None:
     """Each row is padded to 2^row_bits."""
     t, unsigned, width = wf.thread_idx.x, given.keys.dtype.unsigned, (1 << row_bits) // SHORT.items
     first_row, rows = wf.block_idx.x * (SHORT.size >> row_bits), row_count(given.keys)
     mine = first_row + (t * SHORT.items >> row_bits)
 
-    def rank_at(place: Any) -> Any:
+    def rank_at(place: wf.Int) -> Any:
         exists = mine < rows and place < given.keys.shape[-1]
         return ranked(
             order_key(row(given.keys, mine)[place], descending) if exists else unsigned(unsigned.max), place
@@ -77,7 +77,7 @@ def sort_short_rows(given: Any, wanted: Any, descending: bool, row_bits: int) ->
 
 
 @wf.kernel(checked=False)
-def sort_rows_serially(given: Any, wanted: Any, descending: bool, room: Any) -> None:
+def sort_rows_serially(given: Pairs, wanted: Pairs, descending: bool, room: Pairs) -> None:
     for number in wf.grid(row_count(given.keys)):
         values, keys, order = row(given.keys, number), room.keys[number], room.values[number]
         for i in range(len(values)):
@@ -87,7 +87,7 @@ def sort_rows_serially(given: Any, wanted: Any, descending: bool, room: Any) -> 
             move(given, wanted, number, order[side, i], i)
 
 
-def move(given: Pairs, wanted: Pairs, number: Any, source: Any, place: Any) -> None:
+def move(given: Pairs, wanted: Pairs, number: wf.Int, source: wf.Int, place: wf.Int) -> None:
     if wanted.keys is not None:
         row(wanted.keys, number)[place] = row(given.keys, number)[source]
     if wanted.values is not None:

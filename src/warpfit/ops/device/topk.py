@@ -52,7 +52,7 @@ def top_of_rows(
         copy(everything.values, indices)
 
 
-def top_by_pyramid(given: Pairs, wanted: Pairs, largest: Any, threads: int, counter: Any) -> None:
+def top_by_pyramid(given: Pairs, wanted: Pairs, largest: wf.Bool, threads: int, counter: wf.DType) -> None:
     x, height = given.keys, 0
     n = x.shape[-1]
     pyramid = wf.scratch(
@@ -67,20 +67,20 @@ def top_by_pyramid(given: Pairs, wanted: Pairs, largest: Any, threads: int, coun
     descend[row_count(x), threads](given, wanted, largest, pyramid, height, counter)
 
 
-def level_length(n: Any, height: Any) -> Any:
+def level_length(n: wf.Int, height: wf.Int) -> wf.Int:
     return (max(n - 1, 0) >> (GROUP_BITS * height & 63)) + 1
 
 
-def level_start(n: Any, height: Any) -> Any:
+def level_start(n: wf.Int, height: wf.Int) -> wf.Int:
     """As in a heap, each level starts at about its own length. The rounding keeps loads aligned."""
     return wf.ceil_div(level_length(n, height), GROUP) * GROUP
 
 
-def level(pyramid: wf.Array, n: Any, height: Any) -> Any:
+def level(pyramid: wf.Array, n: wf.Int, height: wf.Int) -> Any:
     return pyramid[:, level_start(n, height) :][:, : level_length(n, height)]
 
 
-def read_group(values: wf.Array, group: Any, largest: Any, keys: wf.Array) -> None:
+def read_group(values: wf.Array, group: wf.Int, largest: wf.Bool, keys: wf.Array) -> None:
     """Past the row's end, the keys are the worst."""
     first, lanes = group * GROUP, 16 // values.dtype.itemsize
     if first + GROUP <= len(values):
@@ -102,7 +102,7 @@ def best_of_groups(x: wf.Array, best: wf.Array, largest: bool) -> None:
 
 @wf.kernel(checked=False)
 def descend(
-    given: Any, wanted: Any, largest: bool, pyramid: wf.Array, height: int, counter: wf.Const[Any]
+    given: Pairs, wanted: Pairs, largest: bool, pyramid: wf.Array, height: int, counter: wf.Const[Any]
 ) -> None:
     t, number, k = wf.thread_idx.x, wf.block_idx.x, wanted.keys.shape[-1]
     values, keys = row(given.keys, number), wf.local(pyramid.dtype, GROUP)
@@ -146,7 +146,7 @@ def descend(
 
 
 @wf.kernel(checked=False)
-def top_serially(given: Any, wanted: Any, largest: bool, room: Any) -> None:
+def top_serially(given: Pairs, wanted: Pairs, largest: bool, room: Pairs) -> None:
     """Gathers what beats the k-th best so far, and sorts whenever the room is full."""
     k = wanted.keys.shape[-1]
     for number in wf.grid(row_count(given.keys)):

@@ -1,7 +1,7 @@
 """Soft NMS: pick the best box, lower the scores of those that it overlaps, and go round again."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import warpfit as wf
 from warpfit.ops.block import block_of
@@ -13,15 +13,15 @@ OUT = -math.inf  # the score of a box that was picked or has fallen too low
 
 
 class Decay(NamedTuple):
-    gaussian: Any
-    sigma: Any
-    threshold: Any
-    floor: Any
+    gaussian: wf.Bool
+    sigma: wf.Float
+    threshold: wf.Float
+    floor: wf.Float
 
-    def unless_low(self, score: Any) -> Any:
+    def unless_low(self, score: wf.Float) -> wf.Float:
         return score if score > self.floor else OUT
 
-    def lowered(self, score: Any, box: Box, picked: Box) -> Any:
+    def lowered(self, score: wf.Float, box: Box, picked: Box) -> wf.Float:
         overlap = picked.iou(box)
         if self.gaussian and overlap > 0:
             return self.unless_low(score * score.dtype(wf.exp(-(overlap * overlap) / self.sigma)))
@@ -67,15 +67,15 @@ def pad(indices: wf.Array, decayed: wf.Array, count: wf.Array) -> None:
             count[()] = 0
 
 
-def _better(left: Any, right: Any) -> Any:
+def _better(left: tuple[wf.Float, wf.Int], right: tuple[wf.Float, wf.Int]) -> tuple[wf.Float, wf.Int]:
     return right if (right[0], left[1]) > (left[0], right[1]) else left
 
 
 @wf.kernel(checked=False)
 def pick_in_a_block(
-    boxes: Any,
+    boxes: Boxes,
     scores: wf.Array,
-    decay: Any,
+    decay: Decay,
     current: wf.Array,
     indices: wf.Array,
     decayed: wf.Array,
@@ -104,10 +104,10 @@ def pick_in_a_block(
 
 @wf.kernel(block=1, checked=False)
 def pick_serially(
-    boxes: Any,
+    boxes: Boxes,
     scores: wf.Array,
-    decay: Any,
-    columns: Any,
+    decay: Decay,
+    columns: Columns,
     current: wf.Array,
     bests: wf.Array,
     indices: wf.Array,

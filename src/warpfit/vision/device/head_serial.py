@@ -23,7 +23,12 @@ def detect_serially(head: Head, out: Any, multi_label: bool) -> None:
 
 @wf.kernel(checked=False)
 def detect_images(
-    head: Any, sortings: Any, all_kept: Any, tallies: wf.Array | None, out: Any, multi_label: wf.Const[bool]
+    head: Head,
+    sortings: Sorting,
+    all_kept: Any,
+    tallies: wf.Array | None,
+    out: Any,
+    multi_label: wf.Const[bool],
 ) -> None:
     for image in wf.grid(head.shape[0]):
         sorting = Sorting(sortings.keys[image], sortings.values[image])
@@ -51,7 +56,7 @@ def detect_images(
             head.pad(out, image, row)
 
 
-def _gather(head: Head, image: Any, sorting: Sorting, multi_label: bool) -> Any:
+def _gather(head: Head, image: wf.Int, sorting: Sorting, multi_label: bool) -> wf.Int:
     """Lists the candidates in order of number, and counts them."""
     scores, count, room = head.scores_of(image), 0, wf.local(wf.uint32, STRIP)
     for first in range(0, len(scores), STRIP):
@@ -68,7 +73,7 @@ def _gather(head: Head, image: Any, sorting: Sorting, multi_label: bool) -> Any:
     return count
 
 
-def _mark_candidates(head: Head, image: Any, first: Any, flagged: wf.Array) -> None:
+def _mark_candidates(head: Head, image: wf.Int, first: wf.Int, flagged: wf.Array) -> None:
     """Which anchors from `first` on have a score above the floor. Memory is read in its own order."""
     scores = head.scores_of(image)
     if head.floor is not None and scores.unit_axis == 0:

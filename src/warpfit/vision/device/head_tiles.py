@@ -8,8 +8,8 @@ from typing import Any
 
 import warpfit as wf
 from warpfit.ops.bitonic import covering
-from warpfit.ops.block import block_of, widest_block
-from warpfit.ops.keys import index_of, key_of, order_key, ranked
+from warpfit.ops.block import block_of
+from warpfit.ops.keys import index_of, key_of, ranked
 from warpfit.vision.device.boxes import NOWHERE, Boxes, arithmetic_type
 from warpfit.vision.device.head import PIECE, Found, Head, most_candidates, most_kept
 from warpfit.vision.device.pools import Pool, draw, pool_for
@@ -28,19 +28,19 @@ def detect_in_tiles(head: Head, out: Any, multi_label: bool) -> None:
     sizes = wf.scratch(wf.int32, (images, SIZE_SPACING), zeroed=True)[:, 0]
     (pool_all_classes if multi_label else pool_best_classes)[None, block_of(128)](head, pools, sizes)
 
-    threads = block_of(min(TILE, widest_block() // 2))  # each needs more than 64 registers
+    threads = block_of(min(TILE, wf.widest_block() // 2))  # each needs more than 64 registers
     kept = wf.scratch(wf.uint32, (images, most_kept(head, multi_label, head.room(out)) + threads))
     tallies = None if head.max_per_class is None else wf.scratch(wf.int32, (images, head.classes), True)
     detect[images, threads](head, pools, sizes, kept, tallies, out)
 
 
-def _add(head: Head, pools: Pool, image: Any, place: Any, anchor: Any, label: Any) -> None:
-    pools.keys[image, place] = order_key(head.scores_of(image)[anchor, label], descending=True)
+def _add(head: Head, pools: Pool, image: wf.Int, place: wf.Int, anchor: wf.Int, label: wf.Int) -> None:
+    pools.keys[image, place] = wf.order_key(head.scores_of(image)[anchor, label], descending=True)
     pools.numbers[image, place] = anchor * head.classes + label
 
 
 @wf.kernel(checked=False)
-def pool_all_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
+def pool_all_classes(head: Head, pools: Pool, sizes: wf.Array) -> None:
     images, anchors, classes = head.shape
     for image, piece, anchor in wf.grid(images, wf.ceil_div(classes, PIECE), anchors):
         first = piece * PIECE
@@ -55,7 +55,7 @@ def pool_all_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
 
 
 @wf.kernel(checked=False)
-def pool_best_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
+def pool_best_classes(head: Head, pools: Pool, sizes: wf.Array) -> None:
     for image, anchor in wf.grid(*head.shape[:2]):
         if head.has_candidates(image, anchor):
             label = head.best_class(image, anchor)
@@ -65,8 +65,8 @@ def pool_best_classes(head: Any, pools: Any, sizes: wf.Array) -> None:
 
 @wf.kernel(checked=False)
 def detect(
-    head: Any,
-    pools: Any,
+    head: Head,
+    pools: Pool,
     sizes: wf.Array,
     all_kept: wf.Array,
     tallies: wf.Array | None,
@@ -120,7 +120,7 @@ def detect(
         out.count[image] = min(int(rows), limit)
 
 
-def _sort(tile: Pool, count: Any) -> Any:
+def _sort(tile: Pool, count: wf.Int) -> Any:
     """Gives thread t the t-th best candidate, and all of them the standing after the last."""
     t, key_type = wf.thread_idx.x, tile.keys.dtype
     key, number = (tile.keys[t], tile.numbers[t]) if t < count else (key_type(key_type.max), wf.uint32.max)
@@ -132,7 +132,7 @@ def _sort(tile: Pool, count: Any) -> Any:
     return index_of(standing), (tile.keys[0], tile.numbers[0] + 1)
 
 
-def _is_within_quota(won: Any, place: Any, label: Any, tallies: wf.Array, quota: Any) -> Any:
+def _is_within_quota(won: wf.Bool, place: wf.Int, label: wf.Int, tallies: wf.Array, quota: wf.Int) -> wf.Bool:
     """Also adds the winners to their classes' tallies."""
     labels = wf.shared(wf.uint32, wf.block_dim.x)
     if won:

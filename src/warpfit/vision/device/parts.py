@@ -5,7 +5,7 @@ is kept marks those that it suppresses, a vector at a time, so that the others c
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import warpfit as wf
 from warpfit.ops.bitonic import covering
@@ -28,9 +28,9 @@ SUPPRESSED = -math.inf  # the x2 of a box that is out, which then overlaps nothi
 
 
 class Deal(NamedTuple):
-    starts: Any  # of each part, and the end of the last
-    sources: Any  # by part, and within each rising
-    is_kept: Any  # by source
+    starts: wf.Array  # of each part, and the end of the last
+    sources: wf.Array  # by part, and within each rising
+    is_kept: wf.Array  # by source
 
 
 def suppress_in_parts(given: Candidates, keep: wf.Array, count: wf.Array, padded: bool) -> None:
@@ -46,10 +46,10 @@ def suppress_in_parts(given: Candidates, keep: wf.Array, count: wf.Array, padded
 
 
 @wf.kernel(block=1, checked=False)
-def deal(given: Any, dealt: Any) -> None:
+def deal(given: Candidates, dealt: Deal) -> None:
     starts, labels = dealt.starts, given.boxes.labels
 
-    def part_of(i: Any) -> Any:
+    def part_of(i: wf.Int) -> wf.Int:
         return (
             0 if labels is None else int(wf.uint64(scrambled(as_label(labels[i]))) * (len(starts) - 2) >> 32)
         )
@@ -69,15 +69,15 @@ class Table(NamedTuple):
     """Boxes by bucket."""
 
     boxes: Columns
-    sources: Any
-    starts: Any  # of each bucket, and the end of the last
+    sources: wf.Array
+    starts: wf.Array  # of each bucket, and the end of the last
 
-    def piece(self, first: Any, buckets: Any) -> "Table":
+    def piece(self, first: wf.Int, buckets: wf.Int) -> "Table":
         labels = None if self.boxes.labels is None else self.boxes.labels[first:]
         boxes = Columns(self.boxes.corners[:, first:], labels)
         return Table(boxes, self.sources[first:], self.starts[2 * first :][: buckets + 1])
 
-    def fill(self, given: Candidates, sources: wf.Array, sorting: Sorting) -> Any:
+    def fill(self, given: Candidates, sources: wf.Array, sorting: Sorting) -> tuple[wf.Int, wf.Int]:
         """Leaves each box's score and place to be sorted. Gives the lowest level and the highest."""
         starts, homes = self.starts, sorting.values[1]
         lowest, highest = wf.int32(LAST_LEVEL), wf.int32(0)
@@ -100,7 +100,7 @@ class Table(NamedTuple):
         self.boxes.clear_lanes(len(sources))
         return lowest, highest
 
-    def suppress_neighbours(self, box: Box, reach: Reach, threshold: Any) -> None:
+    def suppress_neighbours(self, box: Box, reach: Reach, threshold: wf.Float) -> None:
         buckets = len(self.starts) - 1
         if not reach.has_fewer_cells_than(buckets):
             self.suppress_in_buckets(box, 0, buckets, threshold)
@@ -114,7 +114,9 @@ class Table(NamedTuple):
                 if stop > buckets:
                     self.suppress_in_buckets(box, 0, stop - buckets, threshold)
 
-    def suppress_in_buckets(self, box: Box, first_bucket: Any, stop_bucket: Any, threshold: Any) -> None:
+    def suppress_in_buckets(
+        self, box: Box, first_bucket: wf.Int, stop_bucket: wf.Int, threshold: wf.Float
+    ) -> None:
         """What the last vector holds of later buckets is marked just as rightly."""
         for k in range(self.starts[first_bucket], self.starts[stop_bucket], LANES):
             others = self.boxes.get(k, LANES)
@@ -123,7 +125,7 @@ class Table(NamedTuple):
 
 
 @wf.kernel(checked=False)
-def suppress_parts(given: Any, dealt: Any, sorting: Any, whole: Any, wanted: int) -> None:
+def suppress_parts(given: Candidates, dealt: Deal, sorting: Sorting, whole: Table, wanted: int) -> None:
     for part in wf.grid(len(dealt.starts) - 2):
         start, stop = dealt.starts[part], dealt.starts[part + 1]
         table = whole.piece(start + part * LANES, covering(stop - start))
@@ -141,7 +143,12 @@ def suppress_parts(given: Any, dealt: Any, sorting: Any, whole: Any, wanted: int
 
 @wf.kernel(block=1, checked=False)
 def collect(
-    scores: wf.Array, is_kept: wf.Array, sorting: Any, keep: wf.Array, count: wf.Array, padded: wf.Const[bool]
+    scores: wf.Array,
+    is_kept: wf.Array,
+    sorting: Sorting,
+    keep: wf.Array,
+    count: wf.Array,
+    padded: wf.Const[bool],
 ) -> None:
     kept = 0
     for i in range(len(scores)):

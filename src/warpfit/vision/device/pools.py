@@ -10,10 +10,10 @@ from warpfit.ops.cut import block_cut
 class Pool(NamedTuple):
     """A candidate's standing is (key, number), and the least is best. No two have one number."""
 
-    keys: Any
-    numbers: Any
+    keys: wf.Array
+    numbers: wf.Array
 
-    def after(self, start: Any) -> "Pool":
+    def after(self, start: wf.Int) -> "Pool":
         return Pool(self.keys[start:], self.numbers[start:])
 
 
@@ -21,7 +21,7 @@ def pool_for(scores: wf.Array, allocate: Any, shape: Any) -> Pool:
     return Pool(allocate(scores.dtype.unsigned, shape), allocate(wf.uint32, shape))
 
 
-def draw(pool: Pool, size: Any, start: Any, left: Any, into: Pool) -> Any:
+def draw(pool: Pool, size: wf.Int, start: tuple[wf.Int, wf.Int], left: wf.Int, into: Pool) -> wf.Int:
     """In a block: copies the best of the `left` whose standing is `start` or worse, in no order.
 
     It fills at least half of `into`, or takes them all, and gives their count.
@@ -39,7 +39,7 @@ def draw(pool: Pool, size: Any, start: Any, left: Any, into: Pool) -> Any:
     def for_tied(visit: Any) -> None:
         for_each(lambda key, number: visit(number) if key == last_key else None)
 
-    def take(key: Any, number: Any) -> None:
+    def take(key: wf.Int, number: wf.Int) -> None:
         if (key, number) < (last_key, stop_number):
             place = wf.atomic_add(taken, 0, 1)
             into.keys[place], into.numbers[place] = key, number

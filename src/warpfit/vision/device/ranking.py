@@ -6,7 +6,7 @@ import warpfit as wf
 from warpfit.ops.bitonic import covering
 from warpfit.ops.block import block_of
 from warpfit.ops.device.onesweep import Pairs, radix_sort
-from warpfit.ops.keys import order_key, ranked
+from warpfit.ops.keys import ranked
 from warpfit.ops.tiles import Tile
 from warpfit.vision.device.boxes import Boxes, Candidates
 from warpfit.vision.device.spatial_hash import LAST_LEVEL, home_of, level_of, longest_side
@@ -19,11 +19,11 @@ UNSEARCHED = 0  # the bucket of the boxes that can suppress nothing
 class Ranking(NamedTuple):
     """By rank."""
 
-    sources: Any
+    sources: wf.Array
     boxes: Boxes
-    states: Any
+    states: wf.Array
 
-    def enter(self, given: Candidates, rank: Any, source: Any) -> Any:
+    def enter(self, given: Candidates, rank: wf.Int, source: wf.Int) -> Any:
         box = given.boxes.get(source)
         state = DROPPED if not given.passes(source) else KEPT if given.is_inert(box) else UNDECIDED
         self.boxes.put(rank, box)
@@ -34,12 +34,12 @@ class Ranking(NamedTuple):
 class SpatialHash(NamedTuple):
     """The boxes by bucket, and within each by rank."""
 
-    ranks: Any
+    ranks: wf.Array
     boxes: Boxes
-    spans: Any  # each bucket's start and stop
-    levels: Any  # LAST_LEVEL less the lowest in use, and the highest
+    spans: wf.Array  # each bucket's start and stop
+    levels: wf.Array  # LAST_LEVEL less the lowest in use, and the highest
 
-    def bucket_for(self, bucket: Any) -> Any:
+    def bucket_for(self, bucket: wf.Int) -> wf.Int:
         return max(bucket, UNSEARCHED + 1)
 
 
@@ -56,11 +56,11 @@ def rank_by_counting(given: Candidates) -> Ranking:
 
 
 @wf.kernel(checked=False)
-def count_better(given: Any, ranking: Any) -> None:
+def count_better(given: Candidates, ranking: Ranking) -> None:
     t, first, n = wf.thread_idx.x, wf.block_idx.x * COUNTED_AT_ONCE, len(given.scores)
 
-    def standing(i: Any) -> Any:
-        return ranked(order_key(given.scores[i], descending=True), i)
+    def standing(i: wf.Int) -> wf.Int:
+        return ranked(wf.order_key(given.scores[i], descending=True), i)
 
     ranks = wf.shared(wf.uint32, COUNTED_AT_ONCE)
     if t < COUNTED_AT_ONCE:
@@ -97,7 +97,7 @@ def rank_and_hash(given: Candidates, bucket_bits: int, tile: Tile) -> tuple[Rank
 
 
 @wf.kernel(checked=False)
-def find_homes(given: Any, ranking: Any, cells: Any, homes: wf.Array) -> None:
+def find_homes(given: Candidates, ranking: Ranking, cells: SpatialHash, homes: wf.Array) -> None:
     lowest, highest = wf.int32(LAST_LEVEL), wf.int32(0)
     for rank in wf.grid(len(homes)):
         box, state = ranking.enter(given, rank, ranking.sources[rank])
@@ -111,7 +111,7 @@ def find_homes(given: Any, ranking: Any, cells: Any, homes: wf.Array) -> None:
 
 
 @wf.kernel(checked=False)
-def fill_cells(ranking: Any, cells: Any, homes: wf.Array) -> None:
+def fill_cells(ranking: Ranking, cells: SpatialHash, homes: wf.Array) -> None:
     for i in wf.grid(len(homes)):
         cells.boxes.put(i, ranking.boxes.get(cells.ranks[i]))
         if i == 0 or homes[i - 1] != homes[i]:

@@ -4,10 +4,7 @@ In each round, a box is dropped if a suppressor has been kept, and kept if all h
 are short, so a few rounds settle nearly everything. One warp then takes what is left in order of rank.
 """
 
-from typing import Any
-
 import warpfit as wf
-from warpfit.ops.block import warp_count
 from warpfit.vision.device.ranking import DROPPED, KEPT, UNDECIDED, Ranking, SpatialHash
 from warpfit.vision.device.search import Search
 
@@ -15,7 +12,7 @@ ROUNDS = 16
 MOST_WARPS = 1 << 14
 
 
-def decide_in_rounds(ranking: Ranking, cells: SpatialHash | None, threshold: Any, threads: int) -> None:
+def decide_in_rounds(ranking: Ranking, cells: SpatialHash | None, threshold: wf.Float, threads: int) -> None:
     """In a program."""
     unsettled = wf.scratch(wf.uint32, ROUNDS + 1, zeroed=True)
     for turn in range(ROUNDS + 1):
@@ -26,9 +23,14 @@ def decide_in_rounds(ranking: Ranking, cells: SpatialHash | None, threshold: Any
 
 @wf.kernel(checked=False)
 def decide_if_known(
-    ranking: Any, cells: Any, threshold: Any, warps: int, unsettled: wf.Array, turn: int
+    ranking: Ranking,
+    cells: SpatialHash | None,
+    threshold: wf.Float,
+    warps: int,
+    unsettled: wf.Array,
+    turn: int,
 ) -> None:
-    warp, n = wf.block_idx.x * warp_count() + wf.warp_idx, len(ranking.states)
+    warp, n = wf.block_idx.x * wf.warp_count() + wf.warp_idx, len(ranking.states)
     if warp >= warps or (turn > 0 and not unsettled[turn - 1]):
         return
     for first in range(warp, n, warps * wf.warp_size):
@@ -44,11 +46,11 @@ def decide_if_known(
             wf.warp_barrier()
 
 
-def _state_so_far(ranking: Ranking, cells: SpatialHash | None, threshold: Any, rank: Any) -> Any:
+def _state_so_far(ranking: Ranking, cells: SpatialHash | None, threshold: wf.Float, rank: wf.Int) -> wf.Int:
     box, in_doubt = ranking.boxes.get(rank), wf.local(wf.bool_, 1)
     in_doubt[0] = False
 
-    def state_of(other: Any) -> Any:
+    def state_of(other: wf.Int) -> wf.Int:
         state = wf.load(ranking.states, other, order="volatile")
         in_doubt[0] |= state == UNDECIDED
         return KEPT if state == KEPT else DROPPED  # so that the search goes on

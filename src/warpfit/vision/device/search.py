@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import warpfit as wf
-from warpfit.ops.block import warp_count
-from warpfit.ops.warp import lanes_below
 from warpfit.vision.device.boxes import Box, Boxes
 from warpfit.vision.device.ranking import DROPPED, KEPT, UNDECIDED, SpatialHash
 from warpfit.vision.device.spatial_hash import LAST_LEVEL, Reach, bucket_of, reach_of
@@ -19,14 +17,16 @@ BOXES_FOR_A_CELL = 4  # looking one up costs about as much as testing these
 class Search(NamedTuple):
     """Its methods give True once they have found a kept suppressor. Better boxes go first, being likelier."""
 
-    rank: Any
+    rank: wf.Int
     box: Box
     core: Box
-    threshold: Any
+    threshold: wf.Float
     state_of: Callable[[Any], Any]
-    pending: Any  # a suppressor for each lane, not waited for until need be: meanwhile the search goes on
+    pending: (
+        wf.Array
+    )  # a suppressor for each lane, not waited for until need be: meanwhile the search goes on
 
-    def finds_a_kept_suppressor(self, everyone: Boxes, cells: SpatialHash | None) -> Any:
+    def finds_a_kept_suppressor(self, everyone: Boxes, cells: SpatialHash | None) -> wf.Bool:
         self.pending[0] = NOBODY
         if cells is None:
             return self.among_all(everyone, AT_ONCE_WITHOUT_CELLS) or self.among_pending()
@@ -36,14 +36,14 @@ class Search(NamedTuple):
             self.in_cells(cells, reach) if is_near else self.among_all(everyone, AT_ONCE)
         ) or self.among_pending()
 
-    def among_all(self, everyone: Boxes, at_once: int) -> Any:
+    def among_all(self, everyone: Boxes, at_once: int) -> wf.Bool:
         for first in range(0, self.rank, at_once * wf.warp_size):
             others = [wf.uint32(first + wf.lane_idx + k * wf.warp_size) for k in range(at_once)]
             if self.among(others, [everyone.get(min(other, self.rank)) for other in others]):
                 return True
         return False
 
-    def in_cells(self, cells: SpatialHash, reach: Reach) -> Any:
+    def in_cells(self, cells: SpatialHash, reach: Reach) -> wf.Bool:
         columns = wf.uint32(reach.across.most_cells(reach.lowest))
         area = columns * wf.uint32(reach.down.most_cells(reach.lowest))
         total = area * wf.uint32(reach.highest - reach.lowest + 1)
@@ -62,18 +62,18 @@ class Search(NamedTuple):
                 return True
         return False
 
-    def in_spans(self, cells: SpatialHash, start: Any, stop: Any) -> Any:
+    def in_spans(self, cells: SpatialHash, start: wf.Int, stop: wf.Int) -> wf.Bool:
         """Each lane brings one. At every step, those with better boxes left share the lanes evenly."""
-        board = wf.shared(wf.uint32, (warp_count(), wf.warp_size, 2))[wf.warp_idx]
+        board = wf.shared(wf.uint32, (wf.warp_count(), wf.warp_size, 2))[wf.warp_idx]
         unfinished = wf.ballot(start < stop)
         while unfinished:
             if start < stop:
-                wf.store(board, (wf.popcount(unfinished & lanes_below()), 0), wf.vector(start, stop))
+                wf.store(board, (wf.popcount(unfinished & wf.lanes_below()), 0), wf.vector(start, stop))
             wf.warp_barrier()
             mine, next_lanes = [(wf.lane_idx + k) * wf.popcount(unfinished) // wf.warp_size for k in (0, 1)]
             start, stop = wf.load(board, (mine, 0), lanes=2)
             wf.warp_barrier()
-            ends = wf.ballot(mine != next_lanes) & lanes_below()
+            ends = wf.ballot(mine != next_lanes) & wf.lanes_below()
             start += wf.uint32(wf.lane_idx - (ends.dtype.bits - wf.leading_zeros(ends))) * AT_ONCE
             places = [min(start + k, stop - 1) for k in range(AT_ONCE)]
             others = [cells.ranks[i] if start + k < stop else NOBODY for k, i in enumerate(places)]
@@ -83,7 +83,7 @@ class Search(NamedTuple):
             unfinished = wf.ballot(start < stop)
         return False
 
-    def among(self, others: Any, boxes: Any) -> Any:
+    def among(self, others: Any, boxes: Any) -> wf.Bool:
         """The ranks that this lane has loaded, and their boxes."""
         if self.poll():
             return True
@@ -104,13 +104,13 @@ class Search(NamedTuple):
                 return True
         return False
 
-    def among_pending(self) -> Any:
+    def among_pending(self) -> wf.Bool:
         while wf.ballot(self.pending[0] != NOBODY):
             if self.poll():
                 return True
         return False
 
-    def poll(self) -> Any:
+    def poll(self) -> wf.Bool:
         state = UNDECIDED if self.pending[0] == NOBODY else self.state_of(self.pending[0])
         if state == DROPPED:
             self.pending[0] = NOBODY

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import warpfit as wf
-from warpfit.ops.block import widest_block
 from warpfit.ops.tiles import Tile
+from warpfit.vision.arguments import count_boxes, fraction, number
 from warpfit.vision.device.boxes import Boxes, Candidates, arithmetic_type, comparable
 from warpfit.vision.device.columns import suppress_serially
 from warpfit.vision.device.parts import suppress_in_parts
@@ -22,10 +22,19 @@ def _program(on_gpu: Callable[..., None], on_cpu: Callable[..., None], *options:
         labels: wf.Array | None,
         iou_threshold: float,
         score_threshold: float | None,
-        keep: wf.Array,
+        room: wf.Array,
         count: wf.Array | None,
-    ) -> Any:
-        """With a `count`, it pads `keep`. With none, it waits and returns that."""
+    ) -> wf.Int | None:
+        """With a `count`, it pads the room. With none, it waits and returns that."""
+        n = count_boxes(corners, scores, labels)
+        fraction("iou_threshold", iou_threshold)
+        if score_threshold is not None:
+            number("score_threshold", score_threshold)
+        if corners.ndim == 1:  # an empty list, which has lost its columns
+            return 0 if count is None else keep_nothing(room, count)
+        keep = room[:n] if count is None else room
+        if count is None and len(keep) == 0:
+            return 0
         floor = None if score_threshold is None else arithmetic_type(scores)(score_threshold)
         threshold = comparable(iou_threshold, arithmetic_type(corners))
         given = Candidates(Boxes(corners, labels), scores, threshold, floor)
@@ -40,7 +49,7 @@ def _program(on_gpu: Callable[..., None], on_cpu: Callable[..., None], *options:
 
 
 def _short_on_a_gpu(given: Candidates, keep: wf.Array, count: wf.Array, padded: bool) -> None:
-    (suppress_in_a_block if widest_block() >= TILE else suppress_by_warps)(given, keep, count, padded)
+    (suppress_in_a_block if wf.widest_block() >= TILE else suppress_by_warps)(given, keep, count, padded)
 
 
 def _long_on_a_cpu(given: Candidates, keep: wf.Array, count: wf.Array, padded: bool) -> None:

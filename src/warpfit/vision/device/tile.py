@@ -1,12 +1,10 @@
 """Greedy NMS in one block of a GPU, with a thread for each box."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import warpfit as wf
 from warpfit.ops.bitonic import covering
-from warpfit.ops.block import warp_count
-from warpfit.ops.keys import index_of, order_key, ranked
-from warpfit.ops.warp import lanes_below
+from warpfit.ops.keys import index_of, ranked
 from warpfit.vision.device.boxes import NOWHERE, Box, Boxes, Candidates
 
 TILE = 512
@@ -18,11 +16,11 @@ def suppress_in_a_block(given: Candidates, keep: wf.Array, count: wf.Array, padd
 
 
 @wf.kernel(block=TILE, checked=False)
-def sort_and_suppress(given: Any, keep: wf.Array, count: wf.Array, padded: wf.Const[bool]) -> None:
+def sort_and_suppress(given: Candidates, keep: wf.Array, count: wf.Array, padded: wf.Const[bool]) -> None:
     t, n, unsigned = wf.thread_idx.x, len(given.scores), given.scores.dtype.unsigned
     key, room = unsigned(unsigned.max), given.boxes.like(wf.shared, TILE)
     if t < n:
-        key = order_key(given.scores[t], descending=True)
+        key = wf.order_key(given.scores[t], descending=True)
         room.put(t, given.boxes.get(t))  # fetched beside the score, so that one wait covers both
     source = index_of(wf.block_sort(ranked(key, t), covering(n)))
     wf.barrier()
@@ -41,13 +39,13 @@ def sort_and_suppress(given: Any, keep: wf.Array, count: wf.Array, padded: wf.Co
 
 
 class Outcome(NamedTuple):
-    won: Any
-    place: Any  # among the winners
-    total: Any
+    won: wf.Bool
+    place: wf.Int  # among the winners
+    total: wf.Int
 
 
 def settle_tile(
-    box: Box, threat: Box, alive: Any, count: Any, wanted: Any, threshold: Any, room: Boxes
+    box: Box, threat: Box, alive: wf.Bool, count: wf.Int, wanted: wf.Int, threshold: wf.Float, room: Boxes
 ) -> Outcome:
     """Thread t brings the t-th best of `count` boxes. It may stop once there are `wanted` winners.
 
@@ -59,11 +57,11 @@ def settle_tile(
     suppressors = _suppressors(box, room, wf.warp_idx * wf.warp_size, wf.lane_idx if alive else 0, threshold)
     wf.warp_barrier()
 
-    totals, total, won, place = wf.shared(wf.int32, warp_count()), wf.int32(0), False, wf.int32(0)
+    totals, total, won, place = wf.shared(wf.int32, wf.warp_count()), wf.int32(0), False, wf.int32(0)
     for turn in range(wf.ceil_div(count, wf.warp_size)):
         if turn == wf.warp_idx:
             winners = _settle_warp(alive, suppressors)
-            won, place = bool(winners >> wf.lane_idx & 1), total + wf.popcount(winners & lanes_below())
+            won, place = bool(winners >> wf.lane_idx & 1), total + wf.popcount(winners & wf.lanes_below())
             if won:
                 room.put(place, threat)
             if wf.lane_idx == 0:
@@ -77,16 +75,16 @@ def settle_tile(
     return Outcome(won, place, total)
 
 
-def survives(box: Box, kept: Boxes, start: Any, stop: Any, threshold: Any) -> Any:
+def survives(box: Box, kept: Boxes, start: wf.Int, stop: wf.Int, threshold: wf.Float) -> wf.Bool:
     for first in range(start, stop, wf.warp_size):
         if _suppressors(box, kept, first, min(stop - first, wf.warp_size), threshold):
             return False
     return True
 
 
-def _suppressors(box: Box, others: Boxes, first: Any, count: Any, threshold: Any) -> Any:
+def _suppressors(box: Box, others: Boxes, first: wf.Int, count: wf.Int, threshold: wf.Float) -> wf.Int:
     """A bit for each of up to a warp of others that would suppress the box."""
-    core, one = box.core(threshold), lanes_below().dtype(1)
+    core, one = box.core(threshold), wf.lanes_below().dtype(1)
     near, suppressors = one.dtype(0), one.dtype(0)
     for k in range(count):  # with no branch, so that its loads overlap
         # Doubles go straight to the exact test: several at once would not fit a small chip's registers.
@@ -97,7 +95,7 @@ def _suppressors(box: Box, others: Boxes, first: Any, count: Any, threshold: Any
     return suppressors
 
 
-def _settle_warp(alive: Any, suppressors: Any) -> Any:
+def _settle_warp(alive: wf.Bool, suppressors: wf.Int) -> wf.Int:
     """The lanes that greedy selection keeps. Each round makes at least one more lane's answer final."""
     winners, before = wf.ballot(alive), suppressors.dtype(0)
     while winners != before:

@@ -8,8 +8,7 @@ chains are short. Blocks take boxes by ticket, best first, so they wait only for
 from typing import Any, NamedTuple
 
 import warpfit as wf
-from warpfit.ops.block import block_of, warp_count
-from warpfit.ops.device.lookback import take_ticket
+from warpfit.ops.block import block_of
 from warpfit.ops.device.select import select
 from warpfit.ops.tiles import Tile
 from warpfit.vision.device.boxes import Candidates
@@ -60,17 +59,17 @@ def pad(keep: wf.Array) -> None:
 
 
 @wf.kernel(checked=False)
-def decide(ranking: Any, cells: Any, threshold: Any, wanted: int, tickets: wf.Array) -> None:
-    own_states = wf.shared(wf.uint32, warp_count())  # a long chain goes far quicker through these
+def decide(ranking: Any, cells: Any, threshold: wf.Float, wanted: int, tickets: wf.Array) -> None:
+    own_states = wf.shared(wf.uint32, wf.warp_count())  # a long chain goes far quicker through these
     if wf.lane_idx == 0:
         own_states[wf.warp_idx] = UNDECIDED
-    kept_already, ticket = divmod(take_ticket(tickets), ONE_KEPT)
-    first = wf.uint32(ticket) * warp_count()
+    kept_already, ticket = divmod(wf.take_ticket(tickets), ONE_KEPT)
+    first = wf.uint32(ticket) * wf.warp_count()
     rank = first + wf.warp_idx
     if rank >= len(ranking.states):
         return
 
-    def state_of(other: Any) -> Any:
+    def state_of(other: wf.Int) -> wf.Int:
         if other >= first:
             return wf.atomic_or(own_states, other - first, 0)  # racecheck would object to a volatile load
         return wf.load(ranking.states, other, order="volatile")
