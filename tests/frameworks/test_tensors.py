@@ -29,7 +29,7 @@ CALLS = {"kernel": by_kernel, "fused": wf.fuse(lambda x: 2 * x), "operator": lam
 
 @pytest.fixture(params=CALLS)
 def call(request):
-    for _ in range(2):
+    for _ in range(4):  # until it takes the quickest way
         CALLS[request.param](torch.ones(3))
     return CALLS[request.param]
 
@@ -71,13 +71,17 @@ def test_no_transform_loses_a_derivative(call, inner):
         inner(call)(x.requires_grad_()).sum().backward()
 
 
-@pytest.mark.parametrize("name", ["jit.trace", "make_fx"])
+@pytest.mark.parametrize("name", ["jit.trace", "make_fx", "pre_dispatch"])
 def test_a_call_is_recorded_rightly_or_refused(call, name):
     example, x = torch.ones(3), torch.tensor([5.0, 6, 7])
     try:
-        model = make_fx(call)(example) if name == "make_fx" else torch.jit.trace(call, example)
+        model = (
+            torch.jit.trace(call, example)
+            if name == "jit.trace"
+            else make_fx(call, pre_dispatch=name == "pre_dispatch")(example)
+        )
     except wf.Error as error:
-        assert name in str(error)
+        assert name.replace("pre_dispatch", "make_fx") in str(error)
     else:
         assert model(x).tolist() == call(x).tolist()
 

@@ -22,8 +22,10 @@ Examples = Sequence[Mapping[str, Any]]
 # Written out, since passing *args and **kwargs on would add a tenth to a small call.
 _TEMPLATE = """
 def __call__(wf_self, {signature}):
-    if not wf_is_recorded() and wf_tracing() is None and {tests}:
-        return {call}
+    if not wf_is_recorded() and wf_tracing() is None and {number_tests}:
+        {first_try}
+        if {array_tests}:
+            return {call}
     return wf_self.detour({{{given}}})
 """
 _NAMES = {f"wf_{x.__name__}": x for x in (type, int, float, str, callable, is_recorded)}
@@ -54,12 +56,15 @@ class Adapter(Definition, Picklable):
         own = self.signature.parameters.values()
         passed = ", ".join(f"{x.name}={x.name}" if x.kind is x.KEYWORD_ONLY else x.name for x in own)
         bare = [inspect.Parameter(name, x.kind) for name, x in outside.parameters.items()]
-        tests = [x.quick_test() for name, x in self.parameters.items() if name != "out"]
-        first = next(iter(self.parameters.values()))
+        tests = {x.quick_test(): x.kind == "array" for name, x in self.parameters.items() if name != "out"}
+        tests[f"wf_type({next(iter(self.parameters))}) in wf_plain"] = True
+        first_try, call = self._quick_lines(f"wf_function({passed})")
         text = _TEMPLATE.format(
             signature=str(inspect.Signature(bare))[1:-1],
-            tests=" and ".join(tests + [f"wf_type({first.name}) in wf_plain"] * (first.kind != "array")),
-            call=self._quick_call(f"wf_function({passed})"),
+            number_tests=" and ".join(x for x, of_array in tests.items() if not of_array) or True,
+            first_try="\n        ".join(first_try),
+            array_tests=" and ".join(x for x, of_array in tests.items() if of_array),
+            call=call,
             given=", ".join(f"{name!r}: {name}" for name in outside.parameters),
         )
         exec(text, namespace := _NAMES | {"wf_function": self.function})
@@ -71,8 +76,9 @@ class Adapter(Definition, Picklable):
     def _outer_signature(self) -> inspect.Signature:
         return self.signature
 
-    def _quick_call(self, call: str) -> str:
-        return call
+    def _quick_lines(self, call: str) -> tuple[list[str], str]:
+        """What to try before the arrays are tested, and what to return after."""
+        return [], call
 
     def detour(self, given: dict[str, Any]) -> Any:
         if needs_an_op(given.values()):

@@ -9,9 +9,11 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
 from warpfit.derived.door import Adapter, Examples
-from warpfit.derived.packing import filled_together
+from warpfit.derived.packing import packed_steps
+from warpfit.derived.replays import Replay, Steps, recorded
 from warpfit.derived.results import Result, filled, finished, plainly_suits, trimmed
 from warpfit.errors import ArgumentTypeError, CompileError
+from warpfit.jit import targets
 from warpfit.jit.arrays import empty_like
 from warpfit.jit.compiled import Compiled
 from warpfit.jit.dry_runs import builds_of
@@ -27,6 +29,7 @@ P = ParamSpec("P")
 Plan = tuple[Any, ...]
 """What a declaration returns: a `Result` for each array, and then the function that fills them."""
 
+MOST_REPLAYS = 2048  # of one operator
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 
@@ -50,6 +53,7 @@ class Operator(Adapter, Callee, Generic[P]):
         self._options = results, packed, handles_overlap
         self._packed, self._guards = packed, not handles_overlap
         self.results: tuple[str, ...] = getattr(results, "_fields", v.as_tuple(results))
+        self.replays: dict[Any, Replay | bool | None] = {}
         self._tuple: Any = results if isinstance(results, type) else tuple
         super().__init__(function, template, examples)
         self._planned = range(sum(not self.is_optional(x) for x in self.results) + 1, len(self.results) + 2)
@@ -78,9 +82,19 @@ class Operator(Adapter, Callee, Generic[P]):
         own = [x for x in self.signature.parameters.values() if x.name != "out"]
         return inspect.Signature([*own, _OUT])
 
-    def _quick_call(self, call: str) -> str:
-        arrays = "".join(f"{name}, " for name in self.arrays)
-        return f"wf_self.carry_out(({arrays}), {call}, out)"
+    def _quick_lines(self, call: str) -> tuple[list[str], str]:
+        """Only warpfit's own declarations are replayed: another function may read state that changes."""
+        inputs = f"({''.join(f'{name}, ' for name in self.arrays)})"
+        takes_a_function = any(x.kind == "function" for x in self.parameters.values())
+        if takes_a_function or not self.function.__module__.startswith("warpfit."):
+            return [], f"wf_self.carry_out({inputs}, {call}, out)"
+        key = "".join(f"{x.key()}, " for name, x in self.parameters.items() if name != "out")
+        replay = [
+            f"try: wf_replay = out is None and wf_self.replays.get(wf_key := ({key}))",
+            "except (AttributeError, TypeError): wf_replay = wf_key = None",
+            f"if wf_replay: return wf_replay({inputs})",
+        ]
+        return replay, f"wf_self.carry_out({inputs}, {call}, out, wf_key if out is None else None)"
 
     def _recipe(self) -> Recipe:
         return (self.function, self.template, self.examples, *self._options), {}
@@ -95,24 +109,41 @@ class Operator(Adapter, Callee, Generic[P]):
         return self._well_formed(super().run({name: given.get(name) for name in self.parameters}))
 
     def run(self, given: dict[str, Any]) -> Any:
-        return self.carry_out([given[name] for name in self.arrays], self.plan(given), given.get("out"))
+        return self.carry_out(tuple(given[name] for name in self.arrays), self.plan(given), given.get("out"))
 
-    def carry_out(self, inputs: Sequence[Any], plan: Plan, out: Any) -> Any:
-        """Every call from Python comes through here, so the usual ones are spelled out."""
+    def carry_out(self, inputs: tuple[Any, ...], plan: Plan, out: Any, key: Any = None) -> Any:
+        """`key` is equal for calls that have the same plan, but for their arrays."""
         if type(plan) is not tuple or len(plan) not in self._planned or type(plan[0]) is not Result:
             self._well_formed(plan)
         if out is not None:
             return self._into(inputs, plan, out)
-        like = inputs[0]
-        if len(plan) == 2:
-            (dtype, shape, axis), fill = plan
-            count = fill(array := empty_like(like, shape, dtype))
-            return array if axis is None and shape != () else finished(array, plan[0], count)
-        if self._packed:
-            return self.wrapped(filled_together(like, plan[:-1], plan[-1]))
-        arrays = [empty_like(like, shape, dtype) for dtype, shape, _ in plan[:-1]]
-        count = plan[-1](*arrays)
-        return self.wrapped([*map(finished, arrays, plan, repeat(count))])
+        results, fill = plan[:-1], plan[-1]
+        steps = (
+            packed_steps(results, fill, self.wrapped)
+            if self._packed
+            else (results, fill, self._finisher(results))
+        )
+        if key is not None and self._is_due(key):
+            result, self.replays[key] = recorded(inputs, Steps(*steps))
+            return result
+        arrays = [empty_like(inputs[0], x[1], x[0]) for x in steps[0]]
+        return steps[2](arrays, steps[1](*arrays))
+
+    def _is_due(self, key: Any) -> bool:
+        """A call is recorded the second time that it comes, unless an equal key might mean another call."""
+        if key not in self.replays:
+            if len(self.replays) >= MOST_REPLAYS:
+                self.replays.clear()
+            self.replays[key] = False
+            return False
+        is_dry = getattr(targets.chosen.get(), "instead", None)
+        has_signed_zero = any(type(x) is float and not x for x in key)
+        return self.replays.get(key) is False and not (is_dry or has_signed_zero)
+
+    def _finisher(self, results: Plan) -> Callable[[Sequence[Any], Any], Any]:
+        if len(results) == 1:
+            return partial(_one, results[0])
+        return lambda arrays, count: self.wrapped([*map(finished, arrays, results, repeat(count))])
 
     def _into(self, inputs: Sequence[Any], plan: Plan, out: Any) -> Any:
         arrays = out if isinstance(out, tuple) else (out,)
@@ -182,6 +213,10 @@ class Operator(Adapter, Callee, Generic[P]):
             raise ArgumentTypeError(f"out must be a tuple of {len(names)} arrays: ({', '.join(names)})")
         is_named = self._tuple is not tuple
         return tuple((f"out.{names[k]}" if is_named else f"out[{k}]", x) for k, x in enumerate(out))
+
+
+def _one(result: Result, arrays: Sequence[Any], count: Any) -> Any:
+    return finished(arrays[0], result, count)
 
 
 @overload

@@ -6,13 +6,15 @@ An allocation takes as long as a launch, while parts can be cut once the GPU is 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from warpfit.derived.replays import Steps
 from warpfit.derived.results import Result, dtype_named, shape_of
 from warpfit.errors import ArgumentTypeError
 from warpfit.ir.types import DType, weak_int
-from warpfit.jit.arrays import carving_tools, empty_like
+from warpfit.jit.arrays import carving_tools
 from warpfit.jit.dispatch import Dispatcher, Generated
 from warpfit.jit.functions import Program
 from warpfit.language.context import Context
@@ -21,18 +23,20 @@ from warpfit.language.values import Value
 Groups = tuple[tuple[DType, tuple[int, ...]], ...]  # each dtype, with the numbers of its results
 
 
-def filled_together(like: Any, results: tuple[Result, ...], fill: Any) -> list[Any]:
+def packed_steps(results: tuple[Result, ...], fill: Any, wrapped: Callable[[list[Any]], Any]) -> Steps:
     if type(fill) is not partial or fill.keywords:
         raise ArgumentTypeError("packed results need a fill of the form partial(program, *arguments)")
     dispatcher, extents, parts = _layout(fill.func, results)
-    wholes = [empty_like(like, total, dtype) for dtype, total, *_ in parts]
-    dispatcher.call((), None, (*fill.args, *wholes, *extents))
-    split, shaped = carving_tools(wholes[0].__class__)
-    arrays: list[Any] = list(results)
-    for whole, (_, _, sizes, places) in zip(wholes, parts, strict=True):
-        for part, (k, shape) in zip(split(whole, sizes), places, strict=True):
-            arrays[k] = part if len(shape) == 1 else shaped(part, *shape or [()])
-    return arrays
+
+    def carved(wholes: Sequence[Any], _: None) -> Any:
+        split, shaped = carving_tools(wholes[0].__class__)
+        arrays: list[Any] = list(results)
+        for whole, (_, _, sizes, places) in zip(wholes, parts, strict=True):
+            for part, (k, shape) in zip(split(whole, sizes), places, strict=True):
+                arrays[k] = part if len(shape) == 1 else shaped(part, *shape or [()])
+        return wrapped(arrays)
+
+    return Steps(parts, lambda *wholes: dispatcher.call((), None, (*fill.args, *wholes, *extents)), carved)
 
 
 @lru_cache(maxsize=256)

@@ -56,6 +56,13 @@ class Parameter(NamedTuple):
         test = _QUICK_TESTS.get(self.kind, "True").format(self.name, self.choices)
         return f"({self.name} is None or {test})" if self.is_optional else test
 
+    def key(self) -> str:
+        """Text for items that are equal only where the argument is alike, once it has passed a quick test."""
+        if self.kind != "array":
+            return f"{self.name}, wf_type({self.name})" if self.kind == "number" else self.name
+        items = f"wf_type({self.name}), {self.name}.dtype, {self.name}.shape"
+        return f"{self.name} is None or ({items})" if self.is_optional else items
+
     def converted(self, value: Any) -> Any:
         if value is None and self.is_optional:
             return None

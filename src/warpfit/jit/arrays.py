@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -211,6 +212,15 @@ def empty_like(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
     if type(array) is jax_arrays.Borrowed:
         return jax_arrays.empty(shape, _in_numpy(dtype))
     return np.empty(shape, _in_numpy(dtype))
+
+
+def allocator(like: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Callable[[Any], Any]:
+    """`empty_like`, for any array of this class."""
+    if library_of(type(like)) == "torch":
+        return methodcaller(
+            "new_empty", size=shape if isinstance(shape, tuple) else (shape,), dtype=_in_torch(dtype)
+        )
+    return partial(empty_like, shape=shape, dtype=dtype)
 
 
 def from_host(like: Any, values: Any) -> Any:

@@ -46,6 +46,7 @@ class _Route:
     captures: Captures = field(default_factory=Captures)
     compiled: set[ffi.Key] = field(default_factory=set)
     shortcut: Call | None = None
+    replayers: dict[frozenset[int], Call] = field(default_factory=dict)
 
     def is_current(self, args: tuple[Any, ...]) -> bool:
         """Its own constants may have been changed in place since they gave it its key."""
@@ -114,6 +115,16 @@ class Dispatcher:
     ) -> Runnable:
         """Leaves on disk what a call would compile. Threads can do this together."""
         return self._runnable(*self._unseen(choice, grid, block, args), to_run=False)
+
+    def replayer(self, grid: Grid, block: Block, args: tuple[Any, ...], inputs: frozenset[int]) -> Call:
+        """A quicker `call`, for more like this one that has been made. `make_shortcut` has its terms."""
+        route = self._route(grid, block, args, self._run_time(args, grid))
+        if inputs not in route.replayers:
+            route.replayers[inputs] = make_shortcut(
+                (grid, block, args), route.constants, route.captures, route.call, route.variants,
+                lambda *call: self.call(*call), inputs,
+            )  # fmt: skip
+        return route.replayers[inputs]
 
     @cached_property
     def _constants(self) -> dict[int, str]:
@@ -220,7 +231,7 @@ class Dispatcher:
             kernels = backend.load(built.binary, built.kernels)
             # This variant may have captured what the others did not, so the shortcut is out of date.
             route.captures.absorb(built.captures)
-            route.shortcut, self.call = None, self._long_way
+            route.shortcut, route.replayers, self.call = None, {}, self._long_way
             route.variants.add(
                 key, built.host, backend.device(), kernels, ffi.Mode.IN_PLACE if in_place else ffi.Mode.COPIED
             )

@@ -6,7 +6,7 @@ Its text holds only identifiers: what it compares with lives in its namespace.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from keyword import iskeyword
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -43,8 +43,13 @@ def make_shortcut(
     native: Callable[..., ffi.Reply],
     variants: ffi.Variants,
     long_way: Call,
+    inputs: Collection[int] | None = None,
 ) -> Call:
-    """`constants` are the compile-time arguments, by position, that `variants` were compiled from."""
+    """`constants` are the compile-time arguments, by position, that `variants` were compiled from.
+
+    With `inputs`, the caller vouches that nothing is tracing, that the arguments have the example's types and
+    constants, and that any array at another position is fresh.
+    """
     grid, block, args = example
     namespace: dict[str, Any] = {"native": native, "long_way": long_way, "outcome": ffi.outcome}
     namespace |= {"same_block": block, "chosen": targets.chosen.get, "same_target": targets.chosen.get()}
@@ -60,12 +65,16 @@ def make_shortcut(
         if k in constants
         else f"type({name}) is {bound(type(value))}"
         for k, (name, value) in enumerate(zip(arguments, args, strict=True))
+        if inputs is None
     ]
     tests += [f"({_untouched(fact, bound)} or {bound(fact.holds)}())" for fact in captures.facts.values()]
     passed = [name for k, name in enumerate(arguments) if k not in constants]
     values = (x for k, x in enumerate(args) if k not in constants)
-    if tensors := {k: passed[k] for k, x in enumerate(values) if library_of(type(x)) == "torch"}:
-        tests += quick_admission(tensors, variants, bound)
+    tested = arguments if inputs is None else [arguments[k] for k in inputs]
+    tensors = {
+        k: passed[k] for k, x in enumerate(values) if library_of(type(x)) == "torch" and passed[k] in tested
+    }
+    tests += quick_admission(tensors, variants, bound, inputs is None) if tensors else []
     passed += axes
     lists = {"arguments": arguments, "axes": axes, "passed": passed}
     text = _TEMPLATE.format(tests=" and ".join(tests) or True, **{k: ", ".join(x) for k, x in lists.items()})

@@ -34,7 +34,7 @@ class Target:
     ordinal: int | None = None
     opencl_device: Any = None  # pyopencl's, if one was named
     seed: int = 0  # of the checker's order of threads
-    instead: Callable[..., Any] | None = None  # in a dry run, it gets each call that a dispatcher would make
+    instead: Callable[..., Any] | None = None  # it gets each call that a dispatcher would make
 
 
 chosen: ContextVar[Target | None] = ContextVar("target", default=None)

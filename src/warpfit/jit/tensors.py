@@ -25,8 +25,9 @@ def is_recorded() -> bool:
             or (native := torch._C)._is_tracing()
             or native._len_torch_dispatch_stack()
             or native._are_functorch_transforms_active()
+            or _modules["torch.utils._python_dispatch"]._is_in_torch_dispatch_mode
         )
-    except AttributeError:  # another thread is still importing it
+    except (AttributeError, KeyError):  # another thread is still importing it
         return False
 
 
@@ -67,15 +68,16 @@ def admit_tensors(function: str, names: Sequence[str], args: Sequence[Any], vari
 
 
 def quick_admission(
-    tensors: Mapping[int, str], variants: ffi.Variants, bound: Callable[[Any], str]
+    tensors: Mapping[int, str], variants: ffi.Variants, bound: Callable[[Any], str], may_be_traced: bool
 ) -> list[str]:
     """Tests, as text, that suffice in its place. `tensors` has their names by position."""
-    torch = sys.modules["torch"]
-    modes = bound(torch.utils._python_dispatch)
-    tests = [f"not ({bound(torch._C._is_tracing)}() or {bound(torch._C._len_torch_dispatch_stack)}())"]
-    tests += [f"not {modes}._is_in_torch_dispatch_mode"] * hasattr(
-        torch.utils._python_dispatch, "_is_in_torch_dispatch_mode"
-    )
+    torch, tests = sys.modules["torch"], []
+    if may_be_traced:
+        modes = torch.utils._python_dispatch
+        tests += [f"not ({bound(torch._C._is_tracing)}() or {bound(torch._C._len_torch_dispatch_stack)}())"]
+        tests += [f"not {bound(modes)}._is_in_torch_dispatch_mode"] * hasattr(
+            modes, "_is_in_torch_dispatch_mode"
+        )
     tests += [f"not {x}.is_neg()" for x in tensors.values()]
     # Native code sees the null address of any other tensor that has no memory.
     tests += [f"(not {x}.storage_offset() or {x}.untyped_storage().nbytes())" for x in tensors.values()]

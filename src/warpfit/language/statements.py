@@ -406,9 +406,7 @@ class Frame(Evaluator):
 
     def on_Raise(self, node: ast.Raise) -> None:
         if self.cx.side == "kernel":
-            raise CompileError(
-                "in a kernel, this syntax (Raise) is not part of the language; use `assert condition, message`"
-            )
+            raise CompileError("this syntax (Raise) is not part of a kernel; use `assert condition, message`")
         call = node.exc
         kind = self.evaluate(call.func) if isinstance(call, ast.Call) and len(call.args) == 1 else None
         if not (isinstance(call, ast.Call) and isinstance(kind, type) and issubclass(kind, Exception)):

@@ -1,0 +1,37 @@
+"""A call that is replayed gives what the first gave, for its own arrays."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import warpfit as wf
+
+RNG = np.random.default_rng(0)
+
+
+def test_other_values_strides_and_aliases():
+    x = RNG.integers(0, 2, 14).astype(np.float32)
+    for mask, values in [(x[:7], x[7:])] * 4 + [(x[::2], x[1::2]), (y := x[:7], y), (x[7:], x[:7])]:
+        assert_array_equal(wf.compress(mask, values), values[mask != 0])
+    assert any(wf.compress.replays.values())
+    for _ in range(4):
+        wf.compress(x, x)
+    assert_array_equal(wf.compress(x, 1 - x), np.zeros(int(x.sum())))
+
+
+def test_numbers_that_are_equal_but_not_alike():
+    x = np.zeros(3, np.float32)
+    for fill in [0, 0.0] * 4 + [-0.0]:
+        assert np.signbit(wf.compress_padded(x > 0, x, fill=fill)[0]).tolist() == [np.signbit(fill)] * 3
+
+
+def test_a_plan_that_goes_by_strides_or_values_is_made_again():
+    for x in [RNG.random((3, 3)) for _ in range(4)] + [RNG.random((3, 3)).T]:
+        assert_array_equal(wf.cumsum(x), x.cumsum())
+        assert_array_equal(wf.max(x, (1,)), x.max(1))
+        assert_array_equal(wf.compress(x[0] > 0.5, x, 0), x[x[0] > 0.5])
+
+
+def test_results_are_fresh_each_time():
+    boxes, limits = np.array([[[0, 0, 1, 1.0]]]), {"score_threshold": 0.1, "iou_threshold": 0.5}
+    found = [wf.multiclass_nms(boxes, np.full((1, 1, 1), k / 8), **limits) for k in range(5)]
+    assert [x.scores[0, 0] for x in found] == [k / 8 for k in range(5)]
