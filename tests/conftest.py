@@ -22,10 +22,22 @@ else:
     TARGETS = ["cpu", "sim-as-sm_53", "sim-as-sm_90", "opencl"]
     TARGETS += [pytest.param(name, marks=pytest.mark.slow) for name in ("cpu-as-sm_90", "sim-as-gfx942")]
 
-# `make test` leaves these to `make test-all`. It still runs each of them on the CPU and under the checker.
-COSTLY = ("compat/", "test_multiclass", "test_pruning", "test_arrays", "test_arithmetic", "test_random")
-COSTLY += ("test_numbers",)
-SLOW_ON = {"opencl": COSTLY, "sim-as-sm_53": (*COSTLY, "ops/", "fusion/", "test_names", "test_messages")}
+# `make test` runs every test on the CPU, and on another target only those whose names have one of these.
+# `make test-all` runs the rest.
+CORE = ("jit/", "test_workspace", "test_collectives", "test_examples", "test_nms.py::test_edge_cases")
+QUICK_ON = {
+    "sim-as-sm_90": (
+        *CORE,
+        "test_threads",
+        "test_halves",
+        "test_faults",
+        "ops/",
+        "test_nms",
+        "test_a_real_head",
+    ),
+    "sim-as-sm_53": (*CORE, "test_halves"),
+    "opencl": (*CORE, "test_threads"),
+}
 
 
 def pytest_addoption(parser):
@@ -36,7 +48,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     for item in items:
         target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
-        if any(part in item.nodeid.partition("::")[0] for part in SLOW_ON.get(target, ())):
+        if not any(part in item.nodeid for part in QUICK_ON.get(target, [""])):
             item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and not gpu_count():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))

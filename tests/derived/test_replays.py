@@ -31,6 +31,14 @@ def test_a_plan_that_goes_by_strides_or_values_is_made_again():
         assert_array_equal(wf.compress(x[0] > 0.5, x, 0), x[x[0] > 0.5])
 
 
+def test_a_sum_has_the_same_bits_whatever_came_before():
+    x = RNG.random((300, 300), np.float32)
+    first = wf.mean(x.T, 1)
+    for _ in range(4):
+        wf.mean(x, 1)
+    assert_array_equal(wf.mean(x.T, 1), first)
+
+
 def test_results_are_fresh_each_time():
     boxes, limits = np.array([[[0, 0, 1, 1.0]]]), {"score_threshold": 0.1, "iou_threshold": 0.5}
     found = [wf.multiclass_nms(boxes, np.full((1, 1, 1), k / 8), **limits) for k in range(5)]

@@ -40,6 +40,7 @@ def test_on_the_cpu(export, tmp_path):
     assert "cannot read" in tools.run(program, DATA / "demo.npz", "0.5").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not tools.find("nvcc"), reason="needs nvcc")
 def test_for_a_jetson(export, tmp_path):
     """CUDA 13 has no sm_53, and builds the same source for a later chip. A GPU that is present runs it."""

@@ -28,6 +28,7 @@ def test_a_stencil_that_repeats_the_edge(target):
     assert_same(blur(image), blurred(image))
 
 
+@pytest.mark.slow
 def test_only_a_stencil_of_a_stencil_is_stored():
     image = rng.integers(0, 99, (13, 37))
     for function, expected, launches in [

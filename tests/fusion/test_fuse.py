@@ -113,6 +113,7 @@ def test_unusual_chips(unusual_chip):
     np.testing.assert_allclose(softmax(x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_launches_are_as_few_as_the_reductions_allow():
     x, row = np.empty((64, 1024), np.float32), np.empty(1024, np.float32)
     assert launch_count(softmax, x) == launch_count(layer_norm, x, row, row) == 1

@@ -128,6 +128,7 @@ COUNT_WORKERS = """
 """
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(("limit", "cores"), [("", 2), ("1", 2), ("64", 2), ("2", 3), ("2", 1)])
 def test_the_variable_and_the_affinity_mask_bound_the_threads(tmp_path, limit, cores):

@@ -25,6 +25,7 @@ def run(tmp_path):
     return lambda code, **more: scripts.run(tmp_path, COUNTING + code, **settings, **more)
 
 
+@pytest.mark.slow
 def test_a_second_process_translates_no_operator(run):
     code = """
     for n in (3, 600):

@@ -66,6 +66,7 @@ RUNAWAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RUNAWAYS)
 def test_a_runaway_is_refused_briefly(case):
     body, limit = RUNAWAYS[case]
@@ -87,6 +88,7 @@ LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", LARGE)
 def test_large_kernels_below_the_limits(case):
     f = function(LARGE[case])
@@ -131,6 +133,7 @@ def calls_to_translate(body):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", GROWING)
 def test_work_grows_in_proportion(case):
     small, large = (calls_to_translate(GROWING[case].format(size=size)) for size in (40, 160))

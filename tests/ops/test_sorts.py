@@ -88,6 +88,7 @@ def test_the_counters_for_the_longest_rows(target, monkeypatch):
     check_topk(x, 10, True)
 
 
+@pytest.mark.slow
 def test_unusual_chips(unusual_chip):
     x = sample("int16", (2, 5000))
     np.testing.assert_array_equal(wf.argsort(x), stable_order(x, False))

@@ -88,7 +88,9 @@ def fits(example, chip):
         assert used.spill_bytes == 0, f"{kernel.name} for {example}"
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize(
+    "operator", [pytest.param(x, marks=() if x in ("nms", "topk") else pytest.mark.slow) for x in OPERATORS]
+)
 def test_every_operator_compiles(operator):
     examples = OPERATORS[operator]
     fits(examples[len(examples) // 2], "gfx942")

@@ -156,5 +156,6 @@ def test_bad_input_names_its_cause(change, message):
         wf.multiclass_nms(**arguments | change)
 
 
+@pytest.mark.slow
 def test_unusual_chips(unusual_chip):
     check(*random_head(2, 100, 24))

@@ -23,6 +23,7 @@ def test_hard_lists(target, always_in_cells, kind):
         check(*hard_list(kind, 700), threshold)
 
 
+@pytest.mark.slow
 def test_unusual_chips(unusual_chip, always_in_cells):
     for kind in (far_outlier, chain):
         check(*hard_list(kind, 700), 0.3)

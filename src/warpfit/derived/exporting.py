@@ -50,6 +50,7 @@ def export_operator(
     given = operator.converted({k: given[k] for k in operator.parameters if k != "out"})
     template = _template_for(operator, given)
     *results, _ = operator.plan(given)
+    is_trimmed = any(x.trimmed is not None for x in results)
     clashes = any(x in given for x in operator.results)
     examples = {
         f"out_{x}" if clashes else x: np.empty(shape_of(y), str(dtype_named(y.dtype)))
@@ -60,7 +61,10 @@ def export_operator(
     ranks = {k: x.ndim for k, x in (given | examples).items() if k in known and x is not None}
     shapes = {k: known[k] for k in ranks if len(known[k]) == ranks[k]} | dict(shapes)
     # An integer that is named as an extent has no other parameter.
-    extents = {x: (k, axis) for k, shape in shapes.items() for axis, x in enumerate(shape) if x in given}
+    counts = [
+        k for k, x in operator.parameters.items() if x.kind == "int" and operator.expected[k] != "const"
+    ]
+    extents = {x: (k, axis) for k, shape in shapes.items() for axis, x in enumerate(shape) if x in counts}
 
     def varies(k: str) -> bool:
         return given[k] is not None and operator.expected[k] != "const" and k not in extents
@@ -82,13 +86,11 @@ def export_operator(
             passed[k] = Choice(options, passed[k])
         args, keywords = operator.by_position(passed)
         outs = [arguments[k] for k in examples]
-        plan, _, count = operator.lower_fill(cx, args, keywords | {"out": operator.wrapped(outs)})
-        return count if any(x.trimmed is not None for x in plan[:-1]) else None
+        *_, count = operator.lower_fill(cx, args, keywords | {"out": operator.wrapped(outs)})
+        return count if is_trimmed else None
 
     notes = [f"{k} is {', '.join(f'{n} for {x}' for n, x in enumerate(xs))}." for k, xs in choices.items()]
-    notes += ["The result is how many it gives, for which it waits."] * any(
-        x.trimmed is not None for x in results
-    )
+    notes += ["The result is how many it gives, for which it waits."] * is_trimmed
     return export_generated(operator, values, body, target, notes, folder, name, shapes, strides)
 
 

@@ -26,7 +26,6 @@ from warpfit.jit.compiled import Compiled
 from warpfit.jit.dry_runs import builds_of
 from warpfit.jit.pickling import Picklable, Recipe
 from warpfit.jit.tensors import is_recorded, needs_an_op
-from warpfit.language import values as v
 from warpfit.language.context import Callee, Context, tracing
 from warpfit.language.definitions import Definition
 from warpfit.language.values import Value
@@ -110,7 +109,7 @@ class Fused(Picklable, Callee, Generic[P]):
         self, cx: Context, args: list[Value], keywords: dict[str, Value], outs: Sequence[View] = ()
     ) -> Value:
         cx.expect("program", f"calling the fused function {self.name}")
-        held = v.map_expressions(partial(cx.freeze, "argument"), (tuple(args), tuple(keywords.values())))
+        held = cx.frozen("argument", (tuple(args), tuple(keywords.values())))
         record = partial(self._record, held[0], dict(zip(keywords, held[1], strict=True)))
         result, arrays = lower_fused(cx, self.name, self, record, outs)
         if isinstance(result, dict) and not outs:

@@ -77,4 +77,7 @@ def _lower_fill(cx: Context, args: Any, is_fresh: bool, out: Any) -> None:
 @compiled_as(_lower_fill)
 def _fill(args: Any, is_fresh: bool, out: wf.Array) -> None:
     """The caller's own `out` may have gaps, or overlap the input."""
-    total.fill([out], args, {}) if is_fresh else copy(total.run(args, {})[...], out)
+    if is_fresh:
+        total.fill([out[...]], args, {})  # as a view it is never replayed, since the plan goes by strides too
+    else:
+        copy(total.run(args, {})[...], out)

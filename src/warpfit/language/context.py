@@ -121,6 +121,10 @@ class Context(Builder):
         """With what it reads from memory read now."""
         return map_expressions(lambda x: self.let("operand", x) if contains(x, n.Load) else x, value)
 
+    def frozen(self, name: str, value: Value) -> Value:
+        """With each number in it, an array's layout included, in a form that nothing later can change."""
+        return map_expressions(partial(self.freeze, name), value)
+
     def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Value:
         """Every call into the author's Python objects goes through here."""
         result = compile_time.compute(self.unit.captures, function, *args, **kwargs)

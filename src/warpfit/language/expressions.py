@@ -249,7 +249,7 @@ class Evaluator:
     # Comprehensions unroll.
 
     def on_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> Value:
-        first = v.map_expressions(partial(self.cx.freeze, "item"), self.evaluate(node.generators[0].iter))
+        first = self.cx.frozen("item", self.evaluate(node.generators[0].iter))
         inner = copy(self)
         inner.comprehension_names = self.comprehension_names.new_child()
         items = (inner.evaluate(node.elt) for _ in inner._rounds(node.generators, first))

@@ -250,7 +250,7 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         view = owner.subscript(indices(index), cx.subscript_at)
         return view if view.ndim else read(cx, view)
     if isinstance(owner, Callee):
-        return owner.lower_subscript(v.map_expressions(partial(cx.freeze, "grid"), index))
+        return owner.lower_subscript(cx.frozen("grid", index))
     if isinstance(owner, FunctionType):
         raise CompileError(f"{owner.__name__} is not a kernel; decorate it with @wf.kernel to launch it")
     if isinstance(owner, n.Expr):
@@ -329,7 +329,7 @@ def iterate(cx: Context, value: Value) -> Iterator[Value]:
         return (a.lane(vector, k) for k in range(value.type.lanes))
     if isinstance(value, View) and value.ndim and isinstance(value.shape[0], n.Const):
         cx.spend(length := int(value.shape[0].value))
-        array = value.map(partial(cx.freeze, "bound"))
+        array = cx.frozen("bound", value)
         return (subscript(cx, array, k) for k in range(length))
     if (own := own_method(cx, "iter", value)) is not NotImplemented:
         return iterate(cx, own)

@@ -56,7 +56,7 @@ def _reversed(cx: Context, items: Value) -> Value:
     if (own := own_method(cx, "reversed", items)) is not NotImplemented:
         return own
     if isinstance(items, View):
-        array = items.map(partial(cx.freeze, "bound"))
+        array = cx.frozen("bound", items)
         backwards = (operators.subscript(cx, array, k) for k in reversed(range(len(unpack(cx, array)))))
         return v.Lazy(backwards, cx.loop_depth)
     return items[::-1] if isinstance(items, range) else unpack(cx, items)[::-1]
@@ -98,11 +98,11 @@ def _to_int(rounding: Intrinsic[..., Any]) -> Callable[..., Value]:
 
 
 def _frozen_items(cx: Context, items: Value) -> Iterator[Value]:
-    return iterate(cx, v.map_expressions(partial(cx.freeze, "item"), items))
+    return iterate(cx, cx.frozen("item", items))
 
 
 def _enumerate(cx: Context, items: Value, start: Value = 0) -> Value:
-    first = v.map_expressions(partial(cx.freeze, "start"), start)
+    first = cx.frozen("start", start)
     pairs = ((operate(cx, ast.Add, first, k), item) for k, item in enumerate(_frozen_items(cx, items)))
     return v.Lazy(pairs, cx.loop_depth)
 

@@ -86,7 +86,7 @@ class Scope:
         self.cx.spend(sum(1 for _ in v.leaves(value)) // 8)
 
     def _frozen(self, name: str, value: Value) -> Value:
-        return v.map_expressions(partial(self.cx.freeze, f"{name}_at"), value)
+        return self.cx.frozen(f"{name}_at", value)
 
     def mentions(self, expr: n.Expr, names: Iterable[str]) -> bool:
         """Whether assigning to these names can change the expression."""

@@ -227,7 +227,7 @@ class Frame(Evaluator):
         if not isinstance(over, (v.Span, v.GridSpan, View)):
             self._unroll(node, over)
             return
-        over = v.map_expressions(partial(self.cx.freeze, "bound"), over) if isinstance(over, View) else over
+        over = self.cx.frozen("bound", over) if isinstance(over, View) else over
         if isinstance(over, v.GridSpan):
             _require_an_axis_for_each(node.target, len(over.extents))
         names, in_body = list(assigned_names([node.target])), set(assigned_names(node.body))
@@ -287,7 +287,7 @@ class Frame(Evaluator):
         return ends
 
     def _unroll(self, node: ast.For, over: Value) -> None:
-        frozen = partial(v.map_expressions, partial(self.cx.freeze, "item"))
+        frozen = partial(self.cx.frozen, "item")
         items = map(frozen, operators.iterate(self.cx, frozen(over)))
         self.unrolling += 1
         with self._block("loop_done") as leave:
@@ -419,7 +419,7 @@ class Frame(Evaluator):
         self._bind(ast.Name(node.name), self.on_Lambda(node))
 
     def on_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Value:
-        held = partial(v.map_expressions, partial(self.cx.freeze, "default"))
+        held = partial(self.cx.frozen, "default")
         defaults = [held(self.evaluate(default)) for default in node.args.defaults]
         pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         keyword_defaults = {arg.arg: held(self.evaluate(default)) for arg, default in pairs if default}
