@@ -1,5 +1,6 @@
 """Seeded random functions, run once on NumPy's arrays and once fused."""
 
+import math
 import operator
 import random
 
@@ -82,3 +83,30 @@ def test_fused_functions_give_what_numpy_gives(target, seed):
             np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-9, strict=True)
         else:
             np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+@wf.kernel
+def copy(x, out):
+    for i in wf.grid(out.size):
+        here = [i // math.prod(out.shape[k + 1 :]) % out.shape[k] for k in range(out.ndim)]
+        out[here] = x[here]
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 24))])
+def test_and_so_do_they_in_a_program(seed):
+    dtype = np.dtype(["float64", "int8", "int32"][seed % 3])
+    arrays, function = list(arrays_for(random.Random(seed), dtype)), random_function(seed, dtype)
+    # The later arrays broadcast, and a program must know that beforehand.
+    known = [sum(((0, None) if n == 1 else (slice(None),) for n in x.shape), ()) for x in arrays[1:]]
+    fused = wf.fuse(lambda scalar, x, y, z: function(wf, scalar, x, y[known[0]], z[known[1]]))
+    expected = function(np, 2, *arrays)
+    outs = [np.zeros(x.shape, x.dtype) for x in expected]
+
+    @wf.program
+    def run(scalar, x, y, z, first, second=None, third=None):
+        for result, out in zip(fused(scalar, x, y, z), (first, second, third), strict=False):
+            copy(result, out)
+
+    run(2, *arrays, *outs)
+    for actual, wanted in zip(outs, expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-9)
