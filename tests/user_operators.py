@@ -28,7 +28,7 @@ def mirror(x, out):
 
 @wf.operator
 def flip(x):
-    return wf.Result(x.dtype, x.shape), lambda out: mirror(x, out)
+    return wf.Result(x.dtype, list(x.shape)), lambda out: mirror(x, out)
 
 
 class Extremes(NamedTuple):

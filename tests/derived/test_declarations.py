@@ -7,10 +7,12 @@ from functools import partial
 import cloudpickle
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 from user_operators import areas, extreme_boxes, flip, mirror
 
 import warpfit as wf
+from warpfit.cli import main
 
 BOXES = np.array([[0, 0, 2, 3], [1, 1, 2, 2], [0, 0, 4, 4], [5, 5, 7, 7]], np.float32)
 
@@ -109,6 +111,28 @@ def test_compiling_and_checking_need_no_gpu():
         ("ok", "areas(float64)"),
         ("ok", "mirror(x=float32[:], out=float32[:])"),
     ]
+
+
+FUSSY = """
+import warpfit as wf
+@wf.operator({})
+def fussy(x):
+    raise ValueError("no array will do")
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("check --chip sm_80", ""),
+        ("export --target cpu -o out", ""),
+        ("warm --target cpu", "template='x=T[n]'"),
+    ],
+)
+def test_the_commands_report_an_operators_own_refusal(command, options, tmp_path):
+    (file := tmp_path / "fussy.py").write_text(FUSSY.format(options))
+    result = CliRunner().invoke(main, [*command.split(), str(file)])
+    assert result.exit_code == 2 and "no array will do" in result.stderr
 
 
 def test_raise_follows_pythons_control_flow():

@@ -10,7 +10,7 @@ from typing import Any
 from warpfit.checking.modules import Function, definition_of
 from warpfit.derived.examples import FORMS, ArraySpec, Template, parse_spec
 from warpfit.derived.operators import Operator
-from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError, did_you_mean
+from warpfit.errors import ArgumentError, CompileError, did_you_mean
 from warpfit.export.interface import Shapes
 from warpfit.fusion.functions import Fused
 from warpfit.ir.types import DType
@@ -57,7 +57,7 @@ class Call:
             except ArgumentError:
                 # With no wf.grid loop, the caller chooses a grid. Three axes keep the code for each of them.
                 return compile(block=block, grid=(1, 1, 1))
-        except (CompileError, ArgumentError, ArgumentTypeError) as error:
+        except (CompileError, ValueError, TypeError) as error:  # an operator may raise its own
             raise ArgumentError(f"{self} does not compile for {target}: {error}\n{self.advice()}") from error
 
     def advice(self) -> str:

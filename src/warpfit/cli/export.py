@@ -75,7 +75,10 @@ def export(
     if isinstance(operator := function[1], Operator):
         call = _call_of(operator, arguments, dtype, rows, op)
         shapes = {**call.shapes(), **arguments.shapes(operator.results)}
-        paths = export_operator(operator, call.values(), target, output, name, shapes, layouts)
+        try:
+            paths = export_operator(operator, call.values(), target, output, name, shapes, layouts)
+        except (ValueError, TypeError) as error:  # a user's operator may raise its own
+            raise ArgumentError(f"{call}: {error}") from error
     elif dtype or rows or op:
         raise ArgumentError(
             f"--dtype, --rows and --op are for operators; describe {subject}'s arrays with --arg"

@@ -107,7 +107,10 @@ class Example:
             if parameter := self.function.parameters.get(name):
                 specs[name] = parse_spec(x) if parameter.kind == "array" and isinstance(x, str) else x
         given = {k: x.allocate(self.choices) if isinstance(x, ArraySpec) else x for k, x in specs.items()}
-        return self.function(**given)
+        try:
+            return self.function(**given)
+        except (ValueError, TypeError) as error:
+            raise ArgumentError(f"{self.function.name} refuses its own example ({self}): {error}") from error
 
     def compile(self, chip: Chip | str | None) -> Compiled:
         return Compiled(builds_of(self.call, chip))

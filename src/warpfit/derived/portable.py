@@ -71,8 +71,10 @@ def _ravel(cx: Context, x: Any) -> Any:
 @compiled_as(_ravel)
 def ravel(x: Any) -> Any:
     """The elements along one axis. It is a copy unless the strides are known to allow a view."""
-    if x.ndim == 1 or not arrays.is_opencl(x):
-        return x if x.ndim == 1 else x.reshape(-1)
+    if x.ndim == 1:
+        return x
+    if (library := arrays.library_of(type(x))) != "pyopencl.array":
+        return x.ravel() if library == "cupy" else x.reshape(-1)
     if not x.flags.c_contiguous:
         copy(x, x := arrays.empty_like(x, x.shape, dtype_of(x)))
     return opencl_arrays.merged(x, (x.size,))

@@ -33,8 +33,9 @@ def dtype_named(dtype: Any) -> Any:
     return arrays.translate_dtype(dtype)
 
 
+@compiled_as(lambda result: result.shape if isinstance(result.shape, tuple) else (result.shape,))
 def shape_of(result: Result) -> tuple[Any, ...]:
-    return tuple(result.shape) if isinstance(result.shape, tuple) else (result.shape,)
+    return tuple(result.shape) if isinstance(result.shape, (tuple, list)) else (result.shape,)
 
 
 @compiled_as(lambda like, result: scratch(dtype_named(result.dtype), result.shape))

@@ -203,7 +203,9 @@ def empty_like(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
     library = _libraries.get(type(array)) or library_of(type(array))
     if library == "torch":
         # Given by position, a tuple takes PyTorch a third longer to parse.
-        return array.new_empty(size=shape if isinstance(shape, tuple) else (shape,), dtype=_in_torch(dtype))
+        return array.new_empty(
+            size=shape if isinstance(shape, (tuple, list)) else (shape,), dtype=_in_torch(dtype)
+        )
     if library == "cupy":
         with array.device:
             return sys.modules["cupy"].empty(shape, _in_numpy(dtype))
@@ -218,7 +220,7 @@ def allocator(like: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Callab
     """`empty_like`, for any array of this class."""
     if library_of(type(like)) == "torch":
         return methodcaller(
-            "new_empty", size=shape if isinstance(shape, tuple) else (shape,), dtype=_in_torch(dtype)
+            "new_empty", size=shape if isinstance(shape, (tuple, list)) else (shape,), dtype=_in_torch(dtype)
         )
     return partial(empty_like, shape=shape, dtype=dtype)
 
