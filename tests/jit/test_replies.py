@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import warpfit as wf
@@ -33,7 +34,7 @@ def read_by_a_kernel(answer, value):
 def written_after_the_last_wait(answer, value):
     put[1](answer, value + 1)
     result = answer[0]
-    put[1](answer, -1)
+    put[1](answer, value + 1)
     return result
 
 
@@ -53,6 +54,22 @@ def successor(way: wf.Const, value: int):
 def test_only_what_is_safe_is_mailed(target, way):
     assert [successor(way, value) for value in range(100)] == list(range(1, 101))
     assert ("mailbox" in successor.compile(way, 0).host_source) == (way is asked_twice)
+
+
+@wf.program
+def in_a_branch(value: int):
+    return 1 if value == 0 else asked_twice(wf.scratch(wf.int64, 1), value)
+
+
+def test_an_answer_in_a_branch_is_mailed(target):
+    assert [in_a_branch(value) for value in range(3)] == [1, 2, 3]
+    assert "mailbox" in in_a_branch.compile(0).host_source
+
+
+def test_a_short_nms_needs_no_workspace():
+    boxes = np.zeros((50, 4), np.float32)
+    source = wf.nms.compile(boxes, boxes[:, 0].copy(), 0.5, target="H100").host_source
+    assert "mailbox" in source and "->scratch" not in source
 
 
 @pytest.mark.gpu

@@ -3,7 +3,7 @@ import pytest
 from dtypes import FLOATS, each_dtype, sample
 
 import warpfit as wf
-from warpfit.ops import arguments, sorts
+from warpfit.ops import arguments
 
 
 def stable_order(x, descending, axis=-1):
@@ -82,7 +82,7 @@ def test_the_larger_tiles(target, n):
 
 @pytest.mark.slow
 def test_the_counters_for_the_longest_rows(target, monkeypatch):
-    monkeypatch.setattr(sorts, "counter_for", lambda length: arguments.counter_for(1 << 30))
+    monkeypatch.setattr(arguments, "LONGEST_FOR_32_BITS", 0)
     x = sample("int16", 9000)
     np.testing.assert_array_equal(wf.argsort(x), stable_order(x, False))
     check_topk(x, 10, True)

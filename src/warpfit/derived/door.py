@@ -35,11 +35,11 @@ _NAMES |= {"wf_tracing": tracing.get, "wf_plain": PLAIN, "wf_dtypes": DTYPES}  #
 class Adapter(Definition, Picklable):
     """A Python function of any library's arrays, which calls programs."""
 
-    by_id: ClassVar[WeakValueDictionary[int, Any]] = WeakValueDictionary()
+    by_id: ClassVar[WeakValueDictionary[str, Any]] = WeakValueDictionary()  # Dynamo makes a symbol of an int
 
     def __init__(self, function: Callable[..., Any], template: str = "", examples: Examples = ()) -> None:
         super().__init__(function)
-        self.template, self.examples, self.id = template, examples, id(self)
+        self.template, self.examples, self.id = template, examples, hex(id(self))
         self.parameters = {
             name: Parameter.of(x, self.annotation(name)) for name, x in self.signature.parameters.items()
         }

@@ -34,7 +34,7 @@ def numbered(number: int) -> Callable[..., Any]:
     return _functions[number]
 
 
-def op_name(identity: int) -> tuple[str, str]:
+def op_name(identity: str) -> tuple[str, str]:
     """The namespace and the name, which are empty if no op can stand for the function with this id."""
     function = Adapter.by_id[identity]
     if not (isinstance(function, Operator) and all(x.kind in TYPES for x in _parameters(function))):

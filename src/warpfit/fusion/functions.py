@@ -40,7 +40,7 @@ class Fused(Picklable, Callee, Generic[P]):
     """From Python, the function is traced at every call, so nothing that it captures can go stale."""
 
     noun = "a fused function"
-    by_id: ClassVar[WeakValueDictionary[int, Any]] = WeakValueDictionary()
+    by_id: ClassVar[WeakValueDictionary[str, Any]] = WeakValueDictionary()
 
     def __init__(self, function: Callable[P, Any]) -> None:
         if not callable(function):
@@ -48,7 +48,7 @@ class Fused(Picklable, Callee, Generic[P]):
         update_wrapper(self, function)
         self.function, self.name = function, getattr(function, "__name__", "fused").strip("<>")
         code = getattr(function, "__code__", None)
-        self._parameters, self.id = code.co_varnames[: code.co_argcount] if code else (), id(self)
+        self._parameters, self.id = code.co_varnames[: code.co_argcount] if code else (), hex(id(self))
         self.by_id[self.id] = self
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:

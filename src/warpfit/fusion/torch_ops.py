@@ -19,7 +19,7 @@ _calls: dict[Any, int] = {}
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _hides_nothing(identity: int) -> bool:
+def _hides_nothing(identity: str) -> bool:
     return is_self_contained(Fused.by_id[identity], Captures())
 
 
@@ -33,7 +33,7 @@ def recorded(function: Fused[...], args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _in_graph(identity: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _in_graph(identity: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     function, (leaves, structure) = Fused.by_id[identity], tree_flatten((tuple(args), dict(kwargs)))
     arrays = [x for x in leaves if isinstance(x, torch.Tensor)]
     if not needs_an_op(arrays):

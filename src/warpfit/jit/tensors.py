@@ -64,7 +64,7 @@ def admit_tensors(function: str, names: Sequence[str], args: Sequence[Any], vari
     written = [args[k] for k in variants.written if library_of(type(args[k]))]
     if tracked and (variants.returns_floats or any(dtype_of("an argument", x).is_float for x in written)):
         raise lost_gradient(tracked[0], function)
-    _mark_written(torch)(*(x for x in written if isinstance(x, torch.Tensor)))
+    _mark_written(torch)(tuple(x for x in written if isinstance(x, torch.Tensor)))
 
 
 def quick_admission(
@@ -86,17 +86,17 @@ def quick_admission(
         tests.append(f"not (({tracked}) and {bound(torch.is_grad_enabled)}())")
         tests.append(f"{bound(torch.autograd.forward_ad)}._current_level < 0")
     if written := [x for k, x in tensors.items() if k in variants.written]:
-        tests.append(f"not {bound(_mark_written(torch))}({', '.join(written)})")
+        tests.append(f"not {bound(_mark_written(torch))}(({', '.join(written)},))")
     return tests
 
 
 @cache
-def _mark_written(torch: Any) -> Callable[..., None]:
-    increment = torch._C._increment_version
+def _mark_written(torch: Any) -> Callable[[tuple[Any, ...]], None]:
+    increment: Callable[[Any], None] = torch._C._increment_version
     if torch.__version__ >= (2, 5):
-        return lambda *tensors: increment(tensors)
+        return increment
 
-    def one_by_one(*tensors: Any) -> None:
+    def one_by_one(tensors: tuple[Any, ...]) -> None:
         for tensor in tensors:
             if not tensor.is_inference():
                 increment(tensor)
