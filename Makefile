@@ -6,6 +6,7 @@ FRAMEWORKS ?= torch==2.14.1 torchvision==0.29.1 jax distributed onnx onnxruntime
 # or are skipped. PyPI's PoCL will not do: it cannot compile for recent processors.
 POCL = .venv/pocl/etc/OpenCL/vendors
 WITH_POCL = test -d $(POCL) && export OCL_ICD_VENDORS="$(CURDIR)/$(POCL)";
+PARALLEL = -n auto --dist worksteal
 
 .PHONY: demo test test-all lint bench
 
@@ -14,11 +15,11 @@ demo: .venv/installed
 	.venv/bin/warpfit nms tests/data/detections/deploy_group.npz -o build/demo.npz --plot build/demo.png
 
 test: .venv/installed .venv/pocl
-	$(WITH_POCL) .venv/bin/pytest -n auto -m "not slow"
+	$(WITH_POCL) .venv/bin/pytest $(PARALLEL) -m "not slow"
 
 test-all: .venv/installed .venv/pocl .venv-all/installed
-	$(WITH_POCL) .venv/bin/pytest -n auto -m "not frameworks"
-	$(WITH_POCL) .venv-all/bin/pytest -n auto -m frameworks
+	$(WITH_POCL) .venv/bin/pytest $(PARALLEL) -m "not frameworks"
+	$(WITH_POCL) .venv-all/bin/pytest $(PARALLEL) -m frameworks
 
 lint: .venv/installed
 	.venv/bin/ruff check .

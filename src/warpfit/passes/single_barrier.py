@@ -13,6 +13,7 @@ from itertools import groupby
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.builder import Builder
 from warpfit.ir.nodes import Op
+from warpfit.ir.view import View
 from warpfit.ir.visit import contains, find, rewrite, substitute
 
 RUNNING, ENDED = 0, -1
@@ -27,12 +28,24 @@ def hoist_barriers(kernel: n.Kernel) -> n.Kernel:
     b = Builder()
     for var in lasting.values():
         b.assign(var, a.cast(0, var.type))
+    # The block leaves the loop together: after a trip on which no thread reached a barrier, or one failed.
+    b.emit(trips.allocation)
+    b.store(trips.last_waited, 0)
+    b.store(trips.has_failed, 0)
+    trip = b.let("trip", a.cast(0, t.uint32), mutable=True)
     with b.while_(True):
         b.emit(n.Barrier("block"))  # with only the other, PoCL 3 miscompiles the loop
-        with b.if_(trips.is_(Op.NE, ENDED)):  # a thread that has failed waits for the others
+        b.assign(trip, a.add(trip, 1))
+        with b.if_(trips.is_(Op.NE, ENDED)):
             b.emit(n.Block(trips.meeting, (*resumable, trips.at(ENDED))))
+        with b.if_(trips.is_(Op.NE, ENDED)):
+            b.store(trips.last_waited, trip)
         b.emit(n.Barrier("block"))
-        with b.if_(trips.is_(Op.EQ, ENDED)):
+        with b.if_(
+            a.select(
+                a.truth(b.load(trips.has_failed)), True, a.compare(Op.NE, b.load(trips.last_waited), trip)
+            )
+        ):
             b.emit(n.Break())
     return substitute(replace(kernel, body=b.body), lasting)
 
@@ -41,6 +54,9 @@ class _Trips:
     def __init__(self) -> None:
         self.place, self.meeting = n.Var(t.int32, "place", mutable=True), n.Label("meet")
         self.places, self.runs = 0, list[n.Body]()
+        self.allocation = n.Allocate(n.Buffer("progress", t.uint32, "shared"), a.expr(2))
+        words = View.dense(self.allocation.buffer, [a.expr(2)])
+        self.last_waited, self.has_failed = words.element([0]), words.element([1])
 
     def at(self, place: int) -> n.Stmt:
         return n.Assign(self.place, a.cast(place, t.int32))
@@ -52,9 +68,10 @@ class _Trips:
         end = self.at(ENDED), n.Exit(self.meeting)
         if isinstance(stmt, n.Return):
             return end
-        return n.If(
-            a.negation(stmt.condition), (replace(stmt, condition=a.expr(False), failure="noted"), *end)
-        )
+        b = Builder(stmt.at)
+        b.emit(replace(stmt, condition=a.expr(False), failure="noted"))
+        b.store(self.has_failed, 1)
+        return n.If(a.negation(stmt.condition), (*b.body, *end))
 
     def outliving(self, body: n.Body) -> list[n.Var]:
         """The variables that something besides one run of plain statements mentions."""

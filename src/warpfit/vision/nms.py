@@ -71,6 +71,8 @@ def _suppress(
     boxes: wf.Array, scores: wf.Array, idxs: Any, iou: float, floor: Any, keep: wf.Array, count: Any = None
 ) -> Any:
     n = boxes.shape[0] if boxes.ndim else 0
+    if not wf.is_constant(n):  # outside the branches, a wrong dtype is refused while compiling
+        count_boxes(boxes, scores, idxs)
     for most, program in SIZE_CLASSES:
         if n <= most:
             return program(boxes, scores, idxs, iou, floor, keep, count)
