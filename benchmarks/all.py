@@ -8,10 +8,10 @@ from harness import argument_parser
 
 BENCHMARKS = {
     "cuda": (
-        "nms", "nms_hard", "head", "exported", "drop_in", "primitives", "fuse", "opencl",
-        "call_overhead", "first_call", "launches", "checks",
+        "nms", "nms_hard", "oriented", "growth", "head", "exported", "drop_in", "primitives", "fuse",
+        "opencl", "call_overhead", "first_call", "launches", "checks",
     ),
-    "cpu": ("nms_cpu", "head", "primitives", "fuse", "drop_in", "checks"),
+    "cpu": ("nms_cpu", "oriented", "growth", "head", "primitives", "fuse", "drop_in", "checks"),
 }  # fmt: skip
 HERE = Path(__file__).parent
 

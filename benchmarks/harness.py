@@ -13,11 +13,15 @@ import numpy as np
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from detections import LISTS, greedy_detections, load_list
+from detections import LISTS, greedy_detections, greedy_nms, load_list, plain_soft_nms
 from everyday import CASES
 from hard_lists import HARD, hard_list
+from shapes import ORIENTED, load_oriented, options_for
 
-__all__ = ["CASES", "HARD", "LISTS", "greedy_detections", "hard_list", "load_list"]  # from the tests
+__all__ = [  # from the tests
+    "CASES", "HARD", "LISTS", "ORIENTED", "greedy_detections", "greedy_nms", "hard_list", "load_list",
+    "load_oriented", "options_for", "plain_soft_nms",
+]  # fmt: skip
 
 
 def argument_parser(

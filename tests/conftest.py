@@ -5,6 +5,7 @@ import os
 import warnings
 
 import pytest
+from every_target import TARGETS
 from opencl_device import skip_without_opencl
 from unusual_chips import UNUSUAL_CHIPS
 
@@ -17,13 +18,6 @@ os.environ["WARPFIT_DEBUG"] = "verify"
 os.environ.pop("WARPFIT_TARGET", None)
 gc.set_threshold(100_000)  # the compiler makes many objects and few cycles, so this saves a tenth of the time
 
-# sm_53 guarantees least and sm_90 most. CUDA 13 no longer compiles for the first, but can stand in for it.
-if gpu_count():
-    TARGETS = ["cpu", "sim", "cuda", "cuda-as-sm_53", "opencl"]
-else:
-    TARGETS = ["cpu", "sim-as-sm_53", "sim-as-sm_90", "opencl"]
-    TARGETS += [pytest.param(name, marks=pytest.mark.slow) for name in ("cpu-as-sm_90", "sim-as-gfx942")]
-
 # `make test` runs every test on the CPU, and on another target only those whose names have one of these.
 # `make test-all` runs the rest.
 CORE = ("jit/", "test_workspace", "test_collectives", "test_examples", "test_nms.py::test_edge_cases")
@@ -34,7 +28,7 @@ QUICK_ON = {
         "test_halves",
         "test_faults",
         "ops/",
-        "test_nms",
+        "vision/test_nms",
         "test_a_real_head",
     ),
     "sim-as-sm_53": (*CORE, "test_halves"),

@@ -1,7 +1,6 @@
 """The stored detections, and plain NumPy references that share no code with warpfit."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,7 @@ def edge_cases() -> list[dict[str, Any]]:
 
 
 def greedy_nms(
-    boxes: np.ndarray, scores: np.ndarray, iou_threshold: float, classes: np.ndarray | None = None
+    boxes: np.ndarray, scores: np.ndarray, iou_threshold: Any, classes: np.ndarray | None = None
 ) -> np.ndarray:
     """The indices that the contract in docs/nms.md keeps, best first."""
     boxes, scores = _widened(boxes), scores.astype(np.float64)
@@ -51,11 +50,14 @@ def greedy_nms(
     kept = np.zeros(len(scores), bool)
     for label in np.unique(classes):
         remaining = ranking[classes[ranking] == label]
-        corners = boxes[remaining].T
+        corners, threshold = (
+            boxes[remaining].T,
+            iou_threshold[label] if np.ndim(iou_threshold) else iou_threshold,
+        )
         while len(remaining):
             kept[remaining[0]] = True
             iou = _iou(corners[:, 0], corners[:, 1:]).astype(np.float64)  # the threshold is a double
-            stays = ~(iou > iou_threshold)  # a NaN suppresses nothing
+            stays = ~(iou > threshold)  # a NaN suppresses nothing
             remaining, corners = remaining[1:][stays], corners[:, 1:].compress(stays, axis=1)
     return ranking[kept[ranking]]
 
@@ -69,8 +71,8 @@ def greedy_detections(
     boxes: np.ndarray,
     scores: np.ndarray,
     *,
-    score_threshold: float,
-    iou_threshold: float,
+    score_threshold: Any,
+    iou_threshold: Any,
     max_detections: int = 300,
     max_per_class: int | None = None,
     multi_label: bool = True,
@@ -90,7 +92,8 @@ def greedy_detections(
     first, second = np.split(_widened(boxes), 2, -1)
     corners = {"xyxy": (first, second), "xywh": (first, first + second)}
     corners = np.concatenate(corners.get(box_format, (first - second / 2, first + second / 2)), -1)
-    floor = math.log(score_threshold / (1 - score_threshold)) if sigmoid else score_threshold
+    floor = np.array(score_threshold, np.float64)
+    floor = (np.log(floor / (1 - floor)) if sigmoid else floor).astype(_widened(scores).dtype)
     for image, values in enumerate(_widened(scores).copy()):
         if background_class is not None:
             values[:, background_class] = -np.inf

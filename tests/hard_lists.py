@@ -47,6 +47,17 @@ def a_class_each(n, rng):
     return identical(n, rng) + rng.uniform(-2, 2, (n, 4))
 
 
+def lines_of_text(n, rng):
+    left, top = rng.uniform(0, 100, n), 4 * rng.permutation(n) + rng.uniform(0, 3, n)
+    return np.c_[left, top, left + rng.uniform(5, 10, n) * n, top + 10]
+
+
+def specks(n, rng):
+    boxes = _scattered(n, rng)
+    boxes[::3, 2:] = boxes[::3, :2] + 0.001
+    return boxes
+
+
 HARD = (
     identical,
     disjoint,
@@ -56,6 +67,8 @@ HARD = (
     normalised,
     nan_and_infinite,
     a_class_each,
+    lines_of_text,
+    specks,
 )
 
 

@@ -48,3 +48,9 @@ def test_detector(capsys):
     run("detector")
     expected = ["cat 0.9 [30. 30. 70. 70.]", "dog 0.7 [160. 160. 240. 240.]", "dog 0.6 [31. 29. 71. 69.]"]
     assert capsys.readouterr().out.splitlines() == expected
+
+
+@pytest.mark.parametrize("name", ["keypoint_nms", "centre_nms"])
+def test_rules_of_ones_own(name, capsys):
+    run(name)
+    assert capsys.readouterr().out == "[1 2]\n"

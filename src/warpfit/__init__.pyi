@@ -166,6 +166,16 @@ from .plan import (
     occupancy as occupancy,
 )
 from .tuning.autotune import autotune as autotune
+from .vision.merging import merge_boxes as merge_boxes, merge_boxes_padded as merge_boxes_padded
 from .vision.multiclass import multiclass_nms as multiclass_nms
-from .vision.nms import batched_nms as batched_nms, nms as nms, nms_padded as nms_padded
+from .vision.nms import (
+    batched_nms as batched_nms,
+    mask_nms as mask_nms,
+    mask_nms_padded as mask_nms_padded,
+    nms as nms,
+    nms_padded as nms_padded,
+    suppress as suppress,
+    suppress_padded as suppress_padded,
+)
+from .vision.pairs import box_iou as box_iou
 from .vision.soft import soft_nms as soft_nms, soft_nms_padded as soft_nms_padded

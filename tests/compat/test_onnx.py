@@ -37,6 +37,13 @@ def test_against_a_plain_loop(target, floor):
         )
 
 
+@pytest.mark.unchecked
+def test_long_lists_with_no_limit(target):
+    boxes, scores = random_input(0, 2, 2, 1300)
+    expected = by_class(upright(boxes), scores, 1300, lambda iou: iou > np.float32(0.5), 0.1)
+    assert_array_equal(non_max_suppression(boxes, scores, 2**63 - 1, 0.5, 0.1), expected)
+
+
 @pytest.mark.parametrize("shape", [(0, 2, 5), (2, 0, 5), (2, 2, 0)])
 def test_nothing_to_select(shape):
     assert non_max_suppression(*random_input(0, *shape), 5).shape == (0, 3)

@@ -109,6 +109,17 @@ def test_rows(target, to_bottom):
             assert_array_equal(found[image], expected)
 
 
+@pytest.mark.unchecked
+@pytest.mark.parametrize("options", [{"force_suppress": True}, {"top_k": 1100}], ids=str)
+def test_long_lists_with_no_limit(target, options):
+    data, valid = random_rows(2, 1300), np.array([1300, 1200], np.int32)
+    found = tvm.non_max_suppression(data, valid, None, return_indices=False, **options)
+    for image, rows in enumerate(data):
+        (order, kept), expected = plain_nms(rows[: valid[image]], **options), np.full_like(rows, -1)
+        expected[kept] = rows[order[kept]]
+        assert_array_equal(found[image], expected)
+
+
 def test_a_negative_score_in_the_first_column_is_not_invalid():
     data = np.array([[[-0.5, 5, 5, 6, 6], [0.9, 0, 0, 1, 1], [0.1, 0, 0, 1, 1]]], np.float32)
     layout = {

@@ -5,6 +5,7 @@ import pytest
 from detections import LISTS, edge_cases, load_list, plain_soft_nms
 from exported import BAD_ARGUMENT, Exported
 from numpy.testing import assert_allclose, assert_array_equal
+from shapes import load_oriented
 
 LENGTHS = (1, 16, 100, 1000, 3000, 300_000, 4_200_000)
 slow = pytest.mark.slow
@@ -96,6 +97,32 @@ def test_a_head(built):
     apart = np.array([[[0, 0, 1, 1], [2, 2, 3, 3], [4, 4, 5, 5]]], "f4")
     detect(boxes=apart, scores=logits, score_threshold=0.5, sigmoid=True, images=1, **options, **out)
     assert out["out_indices"][0, :3].tolist() == [1, 2, -1]
+
+
+@slow
+def test_rotated_boxes(built):
+    data, options = load_oriented("faces_5k_a"), ("--arg", "box_format='cxcywha'", "--arg")
+    arrays, keep = {x: data[x] for x in ("boxes", "scores")}, np.empty(5000, np.int64)
+    built("nms_padded", *options, "boxes=float32[:,5]")(
+        **arrays, iou_threshold=0.45, keep=keep, count=np.empty((), "i8")
+    )
+    assert_array_equal(keep[keep >= 0], data["keep"])
+
+    detect = built("multiclass_nms", *options, "boxes=float32[:,:,5]", "--arg", "score_threshold=float32[:]")
+    out = {"out_count": np.empty(1, "i8"), "out_boxes": np.empty((1, 2000, 5), "f4")}
+    out |= {
+        f"out_{x}": np.empty((1, 2000), "f4" if x == "scores" else "i8")
+        for x in ("scores", "classes", "indices")
+    }
+    flags = {"background_class": -1, "class_agnostic": False, "sigmoid": False, "iou_threshold": 0.45}
+    detect(
+        boxes=data["boxes"][None],
+        scores=data["scores"][None, :, None],
+        score_threshold=np.zeros(1, "f4"),
+        **flags,
+        **out,
+    )
+    assert_array_equal(out["out_indices"][0, : out["out_count"][0]], data["keep"])
 
 
 @slow

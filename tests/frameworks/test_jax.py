@@ -52,6 +52,17 @@ def test_heads_dialects_and_fused_functions():
             assert_jax_equal(mine, theirs) if hasattr(theirs, "dtype") else assert_array_equal(mine, theirs)
 
 
+def test_a_threshold_for_each_class():
+    def detect(x, floors):
+        return wf.multiclass_nms(
+            x[..., :4], x[..., 4:], score_threshold=floors, iou_threshold=[0, 0.2, 1]
+        ).indices
+
+    host, floors = np.random.default_rng(0).random((2, 50, 7), np.float32), np.float32([0.1, 0.5, 0.9])
+    for call in (detect, jax.jit(detect)):
+        assert_jax_equal(call(jnp.asarray(host), jnp.asarray(floors)), detect(host, floors))
+
+
 def test_integers_have_jaxs_own_width():
     assert wf.argmax(jnp.ones(3)).dtype == jnp.int32
     with jax.enable_x64(True):

@@ -10,7 +10,7 @@ import warpfit as wf
 from warpfit.derived.examples import own_operators
 
 OPERATORS = own_operators()
-VARYING = {"nms", "batched_nms", "soft_nms", "compress", "flatnonzero"}
+VARYING = {"nms", "batched_nms", "soft_nms", "mask_nms", "suppress", "merge_boxes", "compress", "flatnonzero"}
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.slow]
 torch = pytest.importorskip("torch")
@@ -23,6 +23,10 @@ from warpfit.derived.torch_ops import number_of  # noqa: E402
 
 def larger(a, b):
     return max(a, b)
+
+
+def is_close(better, worse):
+    return abs(better[0] - worse[0]) < 1
 
 
 def inputs(device, n=90):
@@ -42,6 +46,13 @@ CALLS = {
     "multiclass_nms": lambda f, b, s, c: f(b[None], b[None] / 40, score_threshold=0.5, iou_threshold=0.5),
     "soft_nms": lambda f, b, s, c: f(b, s, method="linear"),
     "soft_nms_padded": lambda f, b, s, c: f(b, s, max_detections=100),
+    "mask_nms": lambda f, b, s, c: f(b.view(-1, 2, 2) > 20, s, 0.5),
+    "mask_nms_padded": lambda f, b, s, c: f(b.view(-1, 2, 2) > 20, s, 0.5, idxs=c),
+    "suppress": lambda f, b, s, c: f(b, s, is_close),
+    "suppress_padded": lambda f, b, s, c: f(b, s, is_close, idxs=c),
+    "merge_boxes": lambda f, b, s, c: f(b, s, 0.5, measure="ios"),
+    "merge_boxes_padded": lambda f, b, s, c: f(b, s, 0.5, idxs=c, combine="average"),
+    "box_iou": lambda f, b, s, c: f(b, b[:7], box_format="xywh"),
     "sum": lambda f, b, s, c: f(c > 0),
     "max": lambda f, b, s, c: f(b, -1),
     "min": lambda f, b, s, c: f(b.view(-1, 2, 2).permute(2, 1, 0), (1,), keepdims=True),
@@ -81,7 +92,7 @@ def test_in_a_full_graph(name, device):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_opcheck(name, device):
     def opcheck(*args, return_total=None, **kwargs):
-        args = [number_of(x) if x is larger else x for x in args]
+        args = [number_of(x) if callable(x) else x for x in args]
         return torch.library.opcheck(getattr(torch.ops.warpfit, name), tuple(args), kwargs)
 
     assert set(CALLS[name](opcheck, *inputs(device)).values()) == {"SUCCESS"}
@@ -102,6 +113,20 @@ def test_vmap(name, device):
     for k in range(2):
         expected = call(batch[0][:, k], batch[1][k], classes)
         torch.testing.assert_close(tree_map(lambda x, k=k: x[k], found), expected)
+
+
+def test_a_threshold_for_each_class(device):
+    def model(boxes, floors):
+        return wf.multiclass_nms(
+            boxes[None], boxes[None] / 40, score_threshold=floors, iou_threshold=[0, 0.2, 1, 1]
+        )
+
+    boxes, floors = inputs(device)[0], torch.tensor([[0.1, 0.5, 0.9, 2], [0.7, 0.1, 2, 2]], device=device)
+    expected = [model(boxes.cpu().numpy(), x.tolist()).indices for x in floors]
+    np.testing.assert_array_equal(model(boxes, floors[0]).indices.cpu(), expected[0])
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    np.testing.assert_array_equal(compiled(boxes, floors[0]).indices.cpu(), expected[0])
+    np.testing.assert_array_equal(torch.vmap(model, (None, 0))(boxes, floors).indices.cpu(), expected)
 
 
 @wf.fuse

@@ -1,11 +1,15 @@
 import pytest
 
-from warpfit.vision import nms
+import warpfit as wf
+from warpfit.vision import soft
+from warpfit.vision.device import sizes
 
 
 @pytest.fixture
 def always_in_cells(monkeypatch):
     """Short lists take the way of long ones, where the checker and the reference can keep up."""
-    for operator in (nms.nms, nms.batched_nms, nms.nms_padded):
-        monkeypatch.setattr(operator, "replays", {})
-    monkeypatch.setattr(nms, "SIZE_CLASSES", nms.SIZE_CLASSES[-1:])
+    for operator in [getattr(wf, name) for name in wf.__all__]:
+        if isinstance(operator, wf.Operator):
+            monkeypatch.setattr(operator, "replays", {})
+    monkeypatch.setattr(sizes, "SIZE_CLASSES", sizes.SIZE_CLASSES[2:])
+    monkeypatch.setattr(soft, "MOST_FOR_A_BLOCK", 0)

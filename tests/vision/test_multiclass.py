@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from detections import greedy_detections, load_list
 from numpy.testing import assert_allclose, assert_array_equal
+from shapes import clusters, corners_of
 
 import warpfit as wf
 from warpfit.vision.device import head_serial, head_tiles
@@ -72,6 +73,80 @@ def test_a_quota_for_each_class_of_best_labels(target, quota, class_agnostic):
     )
 
 
+def crowded_head(images, anchors, classes):
+    """Enough boxes survive for the spatial hash to be used."""
+    boxes, scores = random_head(images, anchors, classes, score_type="float32")
+    return boxes + np.tile(np.random.default_rng(0).integers(0, 5, (images, anchors, 2)) * 70, 2).astype(
+        "f4"
+    ), scores
+
+
+@pytest.mark.unchecked
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3, 1500, 4), {"max_detections": 1100, "score_threshold": 1.2}),
+        ((1, 1500, 4), {"max_detections": 3000, "background_class": 1, "score_threshold": -1}),
+        ((2, 1100, 24), {"max_detections": 1030}),  # more candidates than the list has room for
+        ((2, 1500, 4), {"max_detections": 2000, "class_agnostic": True, "iou_threshold": 0.6}),
+        ((2, 1500, 4), {"max_detections": 2000, "score_threshold": np.inf}),
+        ((3, 1500, 4), {"max_detections": 2000, "max_per_class": 280, "score_threshold": 1.2}),
+        ((2, 1500, 4), {"max_per_class": 9, "class_agnostic": True}),
+    ],
+    ids=str,
+)
+def test_many_detections(target, shape, options):
+    check(*crowded_head(*shape), **options)
+
+
+@pytest.mark.slow
+def test_many_detections_are_clean_under_the_checker(target):
+    check(*crowded_head(2, 1100, 3), max_detections=1100, max_per_class=400, score_threshold=1.0)
+
+
+@pytest.mark.unchecked
+@pytest.mark.parametrize("most", [300, pytest.param(1100, marks=pytest.mark.slow)])
+def test_thresholds_for_each_class(target, most):
+    rng, head = np.random.default_rng(0), crowded_head(2, 700, 19)
+    floors, ious = rng.uniform(0.8, 0.9, 19), rng.choice([0, 0.1, 0.3, 0.7, 1], 19)
+    check(*head, score_threshold=floors.tolist(), iou_threshold=ious, sigmoid=True, max_detections=most)
+
+
+@pytest.mark.unchecked
+@pytest.mark.parametrize(
+    ("box_format", "measure", "is_shared", "most"),
+    [
+        ("cxcywha", "iou", True, 300),
+        *[
+            pytest.param(*x, marks=pytest.mark.slow)
+            for x in [
+                ("quad", "ios", False, 1500),
+                ("cxcywh", "probiou", True, 1500),
+                ("xywh", "ios", True, 50),
+            ]
+        ],
+    ],
+)
+def test_other_shapes_and_measures_agree_with_a_list(target, box_format, measure, is_shared, most):
+    rng, options = np.random.default_rng(0), {"box_format": box_format, "measure": measure}
+    boxes = clusters(2 * 800 * (1 if is_shared else 3), box_format, rng)
+    boxes, scores = boxes.reshape(2, 800, *[3] * (not is_shared), -1), rng.random((2, 800, 3), np.float32)
+    found = wf.multiclass_nms(
+        boxes, scores, score_threshold=0.5, iou_threshold=0.2, max_detections=most, **options
+    )
+    for image in range(2):
+        anchors, classes = (scores[image] > 0.5).nonzero()
+        listed = boxes[image, anchors] if is_shared else boxes[image, anchors, classes]
+        with wf.target("cpu"):
+            keep = wf.batched_nms(listed, scores[image, anchors, classes], classes, 0.2, **options)[:most]
+        assert found.count[image] == len(keep)
+        assert_array_equal(found.indices[image, : len(keep)], anchors[keep])
+        assert_array_equal(found.classes[image, : len(keep)], classes[keep])
+        upright = listed.shape[1] == 4
+        expected = corners_of(listed, box_format)[:, ::2].reshape(-1, 4) if upright else listed
+        assert_array_equal(found.boxes[image], np.pad(expected[keep], [(0, most - len(keep)), (0, 0)]))
+
+
 def yolo_views(boxes, scores):
     tensor = np.concatenate([boxes, scores], -1).transpose(0, 2, 1).copy()
     tensor.flags.writeable = False
@@ -135,6 +210,10 @@ BOXES, SCORES = random_head(2, 5, 3)
         ({"score_threshold": np.nan}, "score_threshold is nan"),
         ({"score_threshold": 3, "sigmoid": True}, r"with sigmoid=True a score lies in \[0, 1\]"),
         ({"iou_threshold": 45}, "iou_threshold is 45"),
+        ({"iou_threshold": [0.5, 45, 0.5]}, r"iou_threshold\[1\] is 45"),
+        ({"score_threshold": [0.5, 0.5]}, r"score_threshold has shape \(2,\).* each of the 3 classes"),
+        ({"iou_threshold": [0.5] * 3, "class_agnostic": True}, "pass one number as iou_threshold"),
+        ({"boxes": np.zeros((2, 5, 5))}, "pass box_format='cxcywha'"),
         ({"max_detections": -1}, "max_detections is -1"),
         ({"max_per_class": 2.5}, "max_per_class is a float"),
         ({"box_format": "yxyx"}, "box_format is 'yxyx'; pass one of 'xyxy'"),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from detections import greedy_nms, load_list, plain_soft_nms
+from hard_lists import far_outlier, hard_list, nan_and_infinite, tiny_and_image_sized
 
 import warpfit as wf
 
@@ -36,6 +37,28 @@ def test_linear_decay_is_exact_among_ties_and_hostile_numbers(target, dtype):
     found, expected = wf.soft_nms(boxes, scores, **options), plain_soft_nms(boxes, scores, **options)
     for result, wanted in zip(found, expected, strict=True):
         np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+@pytest.mark.unchecked
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kind", [far_outlier, tiny_and_image_sized, nan_and_infinite], ids=lambda x: x.__name__
+)
+def test_long_lists_round_as_if_picked_in_turn(target, kind, dtype):
+    boxes, scores, _ = hard_list(kind, 1500)
+    boxes[7] = 0, 0, 200, 200  # it has more picked neighbours than a warp has lanes
+    boxes, scores = boxes.astype(dtype), np.round(scores, 2).astype(dtype)
+    for options in ({"iou_threshold": 0, "score_threshold": -1}, {"max_detections": 400}):
+        found = wf.soft_nms(boxes, scores, method="linear", **options)
+        for result, wanted in zip(found, plain_soft_nms(boxes, scores, "linear", **options), strict=True):
+            np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+@pytest.mark.slow
+def test_a_long_list_is_clean_under_the_checker(target):
+    boxes, scores, _ = hard_list(far_outlier, 1100)
+    found, expected = wf.soft_nms(boxes, scores, method="linear"), plain_soft_nms(boxes, scores, "linear")
+    np.testing.assert_array_equal(found.indices, expected[0])
 
 
 def test_a_narrow_gaussian_is_hard_nms():

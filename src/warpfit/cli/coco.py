@@ -4,12 +4,14 @@ import json
 import math
 import reprlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from warpfit.cli.detections import DetectionFile, Image, Indices, counted
+from warpfit.cli.detections import DetectionFile, Image, Indices, Survivors, counted, fitting_format
+from warpfit.vision.shapes.formats import FORMATS
 
 _T = TypeVar("_T")
 _Id = int | str
@@ -17,11 +19,14 @@ _Id = int | str
 _REMEDY = (
     'Give a list like [{"image_id": 1, "category_id": 18, "bbox": [x, y, width, height], "score": 0.9}].'
 )
+_OWN_FIELDS = {"cxcywha": "rbox", "quad": "poly"}  # as Ultralytics writes them, beside an upright "bbox"
 
 
 class CocoFile(DetectionFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    usual_format = "xywh"
+
+    def __init__(self, path: Path, box_format: str | None) -> None:
+        super().__init__(path, box_format)
         self._check_size("it", path.stat().st_size)
         try:
             self._records = json.loads(path.read_bytes())
@@ -32,24 +37,31 @@ class CocoFile(DetectionFile):
         if not isinstance(self._records, list):
             raise self._error(f"its top level is not a list, so it is not a COCO results file. {_REMEDY}")
 
-        boxes = np.fromiter(self._field("bbox", _corners, "[x, y, width, height]"), (np.float64, 4))
+        wanted, own_field = FORMATS[self.box_format], _OWN_FIELDS.get(self.box_format)
+        first = self._records[0] if self._records and isinstance(self._records[0], dict) else {}
+        self._box_field = own_field if own_field and own_field in first else "bbox"
+        spelling = "x, y, width, height" if self.box_format == "xywh" else wanted.spelling
+        rows = self._field(self._box_field, partial(_numbers, wanted.columns), f"[{spelling}]")
+        boxes = np.fromiter(rows, (np.float64, wanted.columns))
         scores = np.fromiter(self._field("score", _score, "a number"), np.float64)
         self._category_ids, classes = self._numbered("category_id", "category_name")
         image_ids, images = self._numbered("image_id")
         by_image = np.argsort(images, kind="stable")  # ties go to the earlier record
         self._rows = np.split(by_image, np.cumsum(np.bincount(images)))[:-1]
         self.images = [
-            Image(image_id, boxes[rows], scores[rows], classes[rows])
-            for image_id, rows in zip(image_ids, self._rows, strict=True)
+            Image(image_id, boxes[own], scores[own], classes[own])
+            for image_id, own in zip(image_ids, self._rows, strict=True)
         ]
 
     def describe(self) -> str:
         images = counted(len(self.images), "image", "images")
         return f"{images}, {counted(len(self._category_ids), 'category', 'categories')}"
 
-    def write(self, stream: BinaryIO, keeps: list[Indices]) -> str:
+    def write(self, stream: BinaryIO, keeps: list[Survivors]) -> str:
         kept = [
-            self._records[row] for rows, keep in zip(self._rows, keeps, strict=True) for row in rows[keep]
+            self._records[row] | ({} if merged is None else {self._box_field: merged[k].tolist()})
+            for rows, (keep, merged) in zip(self._rows, keeps, strict=True)
+            for k, row in enumerate(rows[keep])
         ]
         stream.write(json.dumps(kept).encode() + b"\n")
         return counted(len(kept), "detection", "detections")
@@ -62,7 +74,10 @@ class CocoFile(DetectionFile):
                 yield parse(record[name])
             except (TypeError, ValueError, OverflowError) as error:
                 found = reprlib.repr(record[name])
-                raise self._error(f'"{name}" of detection {number:,} is {found}. Give {expected}.') from error
+                hint = fitting_format((len(record[name]),)) if isinstance(error, _OtherLength) else ""
+                raise self._error(
+                    f'"{name}" of detection {number:,} is {found}. Give {expected}.{hint}'
+                ) from error
 
     def _numbered(self, *names: str) -> tuple[list[_Id | None], Indices]:
         """The distinct ids in order of appearance, and each record's place among them.
@@ -97,11 +112,16 @@ def _score(value: Any) -> float:
     return score
 
 
-def _corners(bbox: Any) -> tuple[float, float, float, float]:
-    if not isinstance(bbox, list):
+class _OtherLength(ValueError):
+    pass
+
+
+def _numbers(count: int, box: Any) -> tuple[float, ...]:
+    if not isinstance(box, list):
         raise TypeError
-    x, y, width, height = map(_number, bbox)
-    return x, y, x + width, y + height
+    if len(box) != count:
+        raise _OtherLength
+    return tuple(map(_number, box))
 
 
 def _id(value: Any) -> _Id:

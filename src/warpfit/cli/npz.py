@@ -9,27 +9,31 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 from numpy.typing import NDArray
 
-from warpfit.cli.detections import DetectionFile, Image, Indices, counted
+from warpfit.cli.detections import DetectionFile, Image, Indices, Survivors, counted, fitting_format
+from warpfit.vision.shapes.formats import FORMATS
 
 _REMEDY = "Save it with numpy.savez(path, boxes=..., scores=..., classes=...); classes are optional."
 _NEVER_PER_BOX = ("iou_threshold", "image_hw")  # even in a file of one box, or of two
 
 
 class NpzFile(DetectionFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    usual_format = "xyxy"
+
+    def __init__(self, path: Path, box_format: str | None) -> None:
+        super().__init__(path, box_format)
         try:
             with ZipFile(path) as archive:
                 self._members = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         except (BadZipFile, NotImplementedError, ValueError) as error:
             raise self._error(f"it is not an .npz archive, or is cut short. {_REMEDY}") from error
 
-        boxes = self._floats("boxes", self._array("boxes"))
+        boxes, wanted = self._floats("boxes", self._array("boxes")), FORMATS[self.box_format]
         if boxes.shape == (0,):  # numpy.array([]), from a detector that found nothing
-            boxes = boxes.reshape(0, 4)
-        if boxes.shape[1:] != (4,):
+            boxes = boxes.reshape(0, wanted.columns)
+        if boxes.shape[1:] not in wanted.row_shapes:
             raise self._error(
-                f"'boxes' has shape {boxes.shape}. Save one image's boxes as (N, 4): x1, y1, x2, y2."
+                f"'boxes' has shape {boxes.shape}. Save one image's boxes as (N, {wanted.columns}): "
+                f"{wanted.spelling}.{fitting_format(boxes.shape[1:])}"
             )
         self._count = len(boxes)
         scores = self._floats("scores", self._column("scores"))
@@ -50,8 +54,8 @@ class NpzFile(DetectionFile):
             raise self._error(f"'iou_threshold' is {found}, not a number from 0 to 1. Choose one with --iou.")
         return float(stored.item())
 
-    def write(self, stream: BinaryIO, keeps: list[Indices]) -> str:
-        (keep,) = keeps
+    def write(self, stream: BinaryIO, keeps: list[Survivors]) -> str:
+        ((keep, merged),) = keeps
         filtered: list[str] = []
         copied: list[str] = []
         # numpy.savez would take an array named "file" or "allow_pickle" for its own argument.
@@ -60,8 +64,11 @@ class NpzFile(DetectionFile):
                 array = self._array(name)
                 per_box = array.shape[:1] == (self._count,) and name not in _NEVER_PER_BOX
                 (filtered if per_box else copied).append(repr(name))
+                array = (
+                    merged if name == "boxes" and merged is not None else array[keep] if per_box else array
+                )
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    write_array(member, array[keep] if per_box else array, allow_pickle=False)
+                    write_array(member, array, allow_pickle=False)
         return f"filtered {', '.join(filtered)}" + (f"; copied {', '.join(copied)}" if copied else "")
 
     def _array(self, name: str) -> NDArray[Any]:

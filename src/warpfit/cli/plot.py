@@ -10,17 +10,23 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from warpfit.cli.detections import Image, Indices, counted
+from warpfit.cli.detections import Image, Survivors, counted
 
 _PANEL_INCHES = 6.5
 _FARTHEST = 1e30  # matplotlib's own arithmetic overflows on coordinates near a double's limit
 _MOST_VECTOR_BOXES = 5000  # past this, an SVG or PDF embeds pixels and stays small
 
 
-def draw(stream: BinaryIO, file_format: str, title: str, image: Image, keep: Indices) -> None:
-    boxes = image.boxes.astype(np.float64)
-    drawable = np.abs(boxes).max(axis=1) < _FARTHEST
-    (left, top), (right, bottom) = _extent(boxes[drawable])
+def draw(
+    stream: BinaryIO, file_format: str, title: str, image: Image, box_format: str, kept: Survivors
+) -> None:
+    boxes = _corners(image.boxes, box_format)
+    after = boxes.copy()
+    if kept.merged is not None:
+        after[kept.indices] = _corners(kept.merged, box_format)
+    both = np.hstack([boxes, after])
+    drawable = np.abs(both).max(axis=(1, 2)) < _FARTHEST
+    (left, top), (right, bottom) = _extent(both[drawable])
     shape = float(np.clip((bottom - top) / (right - left), 0.3, 1.3))
     figure = Figure(figsize=(2 * _PANEL_INCHES + 0.8, shape * _PANEL_INCHES + 1.2), layout="constrained")
     figure.suptitle(_printable(title), parse_math=False, usetex=False, fontsize=13)
@@ -29,18 +35,37 @@ def draw(stream: BinaryIO, file_format: str, title: str, image: Image, keep: Ind
     classes = np.zeros(len(boxes), np.int64) if image.classes is None else image.classes
     hues = _ranks(-np.bincount(classes))[classes]  # the commonest classes never share one
     strengths = (_ranks(image.scores) + 1) / len(boxes)  # by rank, which suits logits too
-    panels = {"Before": np.argsort(image.scores), "After": keep[::-1]}  # the best are drawn last, on top
-    for axes, (label, rows) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+    # The best are drawn last, on top.
+    panels = {"Before": (boxes, np.argsort(image.scores)), "After": (after, kept.indices[::-1])}
+    for axes, (label, (outlines, rows)) in zip(
+        figure.subplots(1, 2, sharey=True), panels.items(), strict=True
+    ):
         axes.set_title(f"{label}: {counted(len(rows), 'box', 'boxes')}", loc="left", fontsize=11)
         axes.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")  # y runs down, as in a photo
         axes.tick_params(labelsize=8, colors="0.4")
         axes.spines[:].set_color("0.8")
         if len(drawn := rows[drawable[rows]]):
-            _outline(axes, boxes[drawn], hues[drawn], strengths[drawn])
+            _outline(axes, outlines[drawn], hues[drawn], strengths[drawn])
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a title in a script that the font lacks
         figure.savefig(stream, format=file_format, dpi=150)
+
+
+@np.errstate(all="ignore")
+def _corners(given: NDArray[Any], box_format: str) -> NDArray[Any]:
+    """(N, 4, 2), in order round each shape. A 3-D box is seen from above."""
+    rows = given.astype(np.float64)
+    if box_format == "quad":
+        points = rows.reshape(-1, 4, 2)
+        around = np.angle((points - points.mean(1, keepdims=True)) @ [1, 1j])
+        return np.take_along_axis(points, np.argsort(around)[..., None], 1)
+    start, second = rows[:, None, :2], rows[:, None, 3:5] if box_format == "xyzwlha" else rows[:, None, 2:4]
+    steps = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    if box_format in ("xyxy", "xywh"):
+        return np.where(steps, second if box_format == "xyxy" else start + second, start)
+    turned = ((steps - 0.5) * second) @ [1, 1j] * np.exp(1j * rows[:, -1:] * (box_format != "cxcywh"))
+    return np.asarray(start + np.stack([turned.real, turned.imag], -1))
 
 
 def _outline(axes: Axes, boxes: NDArray[Any], hues: NDArray[Any], strengths: NDArray[Any]) -> None:
@@ -49,8 +74,7 @@ def _outline(axes: Axes, boxes: NDArray[Any], hues: NDArray[Any], strengths: NDA
     line_width = np.interp(crowding, [1, 4, 5], [1.6, 0.5, 0.25])
     faintest = np.interp(crowding, [1.5, 3, 5], [0.5, 0.15, 0.03])
     colours = colormaps["tab10"](hues % 10, alpha=faintest + (1 - faintest) * strengths**4)
-    corners: Any = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-    outlines = PolyCollection(corners, facecolors="none", edgecolors=colours, linewidths=line_width)
+    outlines = PolyCollection(list(boxes), facecolors="none", edgecolors=colours, linewidths=line_width)
     outlines.set_rasterized(len(boxes) > _MOST_VECTOR_BOXES)
     axes.add_collection(outlines, autolim=False)
 

@@ -8,8 +8,8 @@ from warpfit.compat.device.per_class import choose_by_class
 from warpfit.derived.parameters import integer, real
 from warpfit.errors import ArgumentError
 from warpfit.jit.arrays import empty_like, library_of
-from warpfit.vision.arguments import float_type, number
-from warpfit.vision.device.boxes import MOST_BOXES
+from warpfit.vision.arguments import MOST_BOXES, float_type, number
+from warpfit.vision.device.batch import keeps_many
 
 EXAMPLES = [{"dtype": "float16"}, {"dtype": "float32"}]
 
@@ -51,4 +51,8 @@ def choose_in_each_class(
     check_length(n)
     starts = empty_like(boxes, images * classes + 1, wf.int64)
     anchors = empty_like(boxes, (images * classes, int(min(most, n))), wf.int32)
-    return starts, anchors, choose_by_class(boxes, scores, *options, starts, anchors, is_tvm)
+    return (
+        starts,
+        anchors,
+        choose_by_class(boxes, scores, *options, starts, anchors, is_tvm, keeps_many(anchors.shape[1])),
+    )

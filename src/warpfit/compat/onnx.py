@@ -9,7 +9,7 @@ from warpfit.derived.door import adapter
 from warpfit.errors import ArgumentError
 from warpfit.jit.arrays import empty_like
 from warpfit.vision.arguments import fraction
-from warpfit.vision.device.head import BOX_FORMATS
+from warpfit.vision.device.head import UPRIGHT
 
 __all__ = ["non_max_suppression"]
 
@@ -32,7 +32,7 @@ def non_max_suppression(
     floor = None if score_threshold is None else one_number("score_threshold", score_threshold)
     if center_point_box not in (0, 1):
         raise ArgumentError(f"center_point_box is {center_point_box!r}; pass 0 for corners or 1 for centres")
-    box_format = BOX_FORMATS.index("cxcywh" if center_point_box else "xyxy")
+    box_format = UPRIGHT.index("cxcywh" if center_point_box else "xyxy")
     starts, anchors, total = choose_in_each_class(
         boxes, scores, max(most, 0), (iou, floor, box_format), is_tvm=False
     )

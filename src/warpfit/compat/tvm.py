@@ -16,6 +16,7 @@ from warpfit.derived.door import adapter
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit.arrays import dtype_of, empty_like, merged
 from warpfit.vision.arguments import float_type
+from warpfit.vision.device.batch import keeps_many
 
 __all__ = ["all_class_non_max_suppression", "get_valid_counts", "non_max_suppression"]
 
@@ -68,14 +69,17 @@ def non_max_suppression(
         score_index,
         id_index,
     )
+    many = keeps_many(options[0], options[3])
     if return_indices:
         _check_integers("indices", indices, (images, n))
         kept, count = empty_like(data, (images, n), wf.int32), empty_like(data, (images, 1), wf.int32)
-        suppress_rows(data, valid_count, indices, *options, kept, count, "indices")
+        suppress_rows(data, valid_count, indices, *options, kept, count, "indices", many)
         return kept, count
     out = empty_like(data, tuple(data.shape), dtype)
     layout = "ranked" if not invalid_to_bottom else "sifted" if score_index else "dense"
-    suppress_rows(data, valid_count, None, *options, merged(out, (math.prod(data.shape),)), None, layout)
+    suppress_rows(
+        data, valid_count, None, *options, merged(out, (math.prod(data.shape),)), None, layout, many
+    )
     return out
 
 

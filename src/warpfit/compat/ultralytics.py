@@ -12,6 +12,7 @@ from warpfit.derived.parameters import integer
 from warpfit.errors import ArgumentError
 from warpfit.jit.arrays import dtype_of, empty_like, from_host, library_of, permuted, to_numpy
 from warpfit.vision.arguments import check_score_count, float_type, fraction, limit
+from warpfit.vision.device.batch import keeps_many
 
 __all__ = ["non_max_suppression"]
 
@@ -66,7 +67,7 @@ def non_max_suppression(
     sources = empty_like(prediction, (images, room), wf.int64) if return_idxs else None
     detect_rows(
         permuted(prediction, (0, 2, 1)), nc, *options, min(limit("max_nms", max_nms), anchors * nc),
-        is_wanted, count, rows, sources, multi_label,
+        is_wanted, count, rows, sources, multi_label, keeps_many(room),
     )  # fmt: skip
     counts = list(enumerate(to_numpy(count).tolist()))
     found = [rows[image, :n] for image, n in counts]

@@ -103,7 +103,8 @@ class Adapter(Definition, Picklable):
         return self.run(given)
 
     def converted(self, given: dict[str, Any]) -> dict[str, Any]:
-        return {k: x if k == "out" else self.parameters[k].converted(x) for k, x in given.items()}
+        like = given.get(next(iter(self.parameters)))
+        return {k: x if k == "out" else self.parameters[k].converted(x, like) for k, x in given.items()}
 
     def run(self, given: dict[str, Any]) -> Any:
         """With arguments that have been converted."""

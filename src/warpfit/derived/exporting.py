@@ -58,8 +58,12 @@ def export_operator(
     }
     known = {k: x.shape for k, x in template.arguments.items() if isinstance(x, ArraySpec)}
     known |= zip(examples, template.results, strict=False)
-    ranks = {k: x.ndim for k, x in (given | examples).items() if k in known and x is not None}
-    shapes = {k: known[k] for k in ranks if len(known[k]) == ranks[k]} | dict(shapes)
+    actual = {k: x.shape for k, x in (given | examples).items() if k in known and x is not None}
+    shapes = {
+        k: tuple(y if isinstance(x, int) else x for x, y in zip(known[k], shape, strict=True))
+        for k, shape in actual.items()
+        if len(known[k]) == len(shape)
+    } | dict(shapes)
     # An integer that is named as an extent has no other parameter.
     counts = [
         k for k, x in operator.parameters.items() if x.kind == "int" and operator.expected[k] != "const"
@@ -67,12 +71,19 @@ def export_operator(
     extents = {x: (k, axis) for k, shape in shapes.items() for axis, x in enumerate(shape) if x in counts}
 
     def varies(k: str) -> bool:
-        return given[k] is not None and operator.expected[k] != "const" and k not in extents
+        is_compiled_in = operator.expected[k] == "const" or any(
+            given[k] == x for x in operator.parameters[k].compiled_in
+        )
+        return given[k] is not None and not is_compiled_in and k not in extents
 
     defaults = {k: x.default for k, x in operator.signature.parameters.items()}
     listed = [k for k in (template.arguments or given) if varies(k)]
     added = [k for k in given if varies(k) and k not in listed and given[k] is not defaults[k]]
-    choices = {k: x.choices for k, x in operator.parameters.items() if x.choices and k in (*listed, *added)}
+    choices = {
+        k: tuple(y for y in x.choices if y not in x.compiled_in)
+        for k, x in operator.parameters.items()
+        if x.choices and k in (*listed, *added)
+    }
     values = {k: choices[k].index(given[k]) if k in choices else given[k] for k in (*listed, *added)}
     values = {k: values[k] for k in listed} | examples | values
 

@@ -36,13 +36,17 @@ _TARGET = "warpfit"
 def staged_operator(operator: Operator[...], given: dict[str, Any]) -> Any:
     if given.pop("out", None) is not None:
         raise ArgumentError("out= was given, but JAX's arrays are never written; use the result instead")
-    names = [name for name in operator.arrays if given[name] is not None]
-    if traced := [name for name, x in given.items() if is_traced(x) and name not in names]:
+    if traced := [
+        k
+        for k, x in given.items()
+        if is_traced(x) and not (k in operator.arrays or (x.ndim and operator.parameters[k].is_array(x)))
+    ]:
         raise ArgumentTypeError(
             f"{traced[0]} is being traced by JAX, but {operator.name} needs its value; "
             "list it in static_argnames, or close over it"
         )
     given = operator.converted(given)
+    names = list(operator.arrays_among(given))
     arrays = {name: jax.numpy.asarray(given.pop(name)) for name in names}
     *results, _ = operator.plan(given | arrays)
     if any(x.trimmed is not None for x in results):

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
+import numpy as np
+
 from warpfit.derived.door import Adapter, Examples
 from warpfit.derived.packing import packed_steps
 from warpfit.derived.replays import Replay, Steps, recorded
@@ -103,13 +105,16 @@ class Operator(Adapter, Callee, Generic[P]):
     def arrays(self) -> list[str]:
         return [name for name, x in self.parameters.items() if x.kind == "array" and name != "out"]
 
+    def arrays_among(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {k: given[k] for k, x in self.parameters.items() if k != "out" and x.is_array(given[k])}
+
     # From Python
 
     def plan(self, given: dict[str, Any]) -> Plan:
         return self._well_formed(super().run({name: given.get(name) for name in self.parameters}))
 
     def run(self, given: dict[str, Any]) -> Any:
-        return self.carry_out(tuple(given[name] for name in self.arrays), self.plan(given), given.get("out"))
+        return self.carry_out(tuple(self.arrays_among(given).values()), self.plan(given), given.get("out"))
 
     def carry_out(self, inputs: tuple[Any, ...], plan: Plan, out: Any, key: Any = None) -> Any:
         """`key` is equal for calls that have the same plan, but for their arrays."""
@@ -184,8 +189,10 @@ class Operator(Adapter, Callee, Generic[P]):
         own = {name: x for name, x in keywords.items() if name != "out" or name in self.parameters}
         given = checked_arguments(cx, self, args, own)
         given |= self.converted({name: x for name, x in given.items() if v.is_static(x)})
+        if listed := [name for name, x in given.items() if isinstance(x, np.ndarray)]:
+            raise CompileError(f"a program cannot copy {listed[0]} to the device; pass it in as an array")
         plan = self._well_formed(inline(cx, self.source, self.function, given))
-        inputs = tuple(given[name] for name in self.arrays if given[name] is not None)
+        inputs = tuple(self.arrays_among(given).values())
         passed = [inputs, plan[:-1], plan[-1], self._outs(out, plan), self._guards]
         arrays, count = cx.call(filled, passed, {})
         return plan, arrays, count

@@ -7,6 +7,7 @@ import numbers
 import operator
 from collections.abc import Callable
 from inspect import Parameter as Declared
+from itertools import product
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
@@ -15,18 +16,20 @@ import numpy as np
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.ir.types import DType
 from warpfit.jit import jax_arrays
-from warpfit.jit.arrays import dtype_of, library_of
+from warpfit.jit.arrays import dtype_of, from_host, library_of
 from warpfit.jit.binding import flag
 from warpfit.language.definitions import Array
 
-Kind = Literal["array", "int", "float", "bool", "number", "integers", "choice", "str", "function", "other"]
+Kind = Literal[
+    "array", "int", "float", "floats", "bool", "number", "integers", "choice", "str", "function", "other"
+]
 
 _KINDS: dict[frozenset[Any], Kind] = {
     frozenset(types): kind
     for types, kind in list[tuple[list[Any], Kind]]([
         ([Array], "array"), ([Declared.empty], "array"), ([int], "int"), ([float], "float"), ([bool], "bool"),
         ([int, float], "number"), ([int, tuple], "integers"), ([Literal], "choice"), ([str], "str"),
-        ([Callable], "function"),
+        ([Callable], "function"), ([float, Array], "floats"),
     ])
 }  # fmt: skip
 
@@ -36,16 +39,23 @@ class Parameter(NamedTuple):
     kind: Kind
     is_optional: bool
     choices: tuple[Any, ...]
+    compiled_in: tuple[Any, ...] = ()  # the choices that are marked `wf.Const`, among others that are not
+    checks: tuple[Callable[[str, float], object], ...] = ()  # for each number of a list
 
     @staticmethod
     def of(declared: Declared, annotation: Any) -> Parameter:
-        if get_origin(annotation) is Annotated:
-            annotation = get_args(annotation)[0]
+        annotation, *marks = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
         options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-        given = [x for x in options if x is not NoneType]
+        marked = [get_args(x)[0] for x in options if get_origin(x) is Annotated and x.__origin__ is not Any]
+        given = [
+            x for x in options if x is not NoneType and getattr(x, "__origin__", x) not in marked
+        ] + marked
         kind = _KINDS.get(frozenset(map(_python_type, given)), "other")
-        choices = get_args(given[0]) if kind == "choice" else ()
-        return Parameter(declared, kind, NoneType in options or declared.default is None, choices)
+        choices, compiled_in = [
+            sum(map(get_args, x), ()) if kind == "choice" else () for x in (given, marked)
+        ]
+        is_optional = NoneType in options or declared.default is None
+        return Parameter(declared, kind, is_optional, choices, compiled_in, tuple(filter(callable, marks)))
 
     @property
     def name(self) -> str:
@@ -63,15 +73,44 @@ class Parameter(NamedTuple):
         items = f"wf_type({self.name}), {self.name}.dtype, {self.name}.shape"
         return f"{self.name} is None or ({items})" if self.is_optional else items
 
-    def converted(self, value: Any) -> Any:
+    def is_array(self, value: Any) -> bool:
+        """Once it has been converted."""
+        return value is not None and (
+            self.kind == "array" or (self.kind == "floats" and hasattr(value, "shape"))
+        )
+
+    def converted(self, value: Any, like: Any) -> Any:
+        """`like` is an array of the call's."""
         if value is None and self.is_optional:
             return None
+        if self.kind == "floats":
+            return self._floats(value, like)
         if self.kind == "choice" and not (isinstance(value, (str, int)) and value in self.choices):
             listed = ", ".join(map(repr, self.choices))
             raise ArgumentError(f"{self.name} is {value!r}; pass one of {listed}")
         if self.kind == "function" and not callable(value):
             raise ArgumentTypeError(f"{self.name} is a {type(value).__name__}; pass a function")
         return _CONVERSIONS[self.kind](self.name, value) if self.kind in _CONVERSIONS else value
+
+    def _floats(self, value: Any, like: Any) -> Any:
+        """One float, or an array. A list, or a NumPy array, is checked and goes to the call's device."""
+        if (
+            isinstance(value, (list, tuple, np.ndarray))
+            and type(value) is not jax_arrays.Borrowed
+            and np.ndim(value)
+        ):
+            numbers = [float(real(f"an item of {self.name}", x)) for x in value]
+            for check, (k, number) in product(self.checks, enumerate(numbers)):
+                check(f"{self.name}[{k}]", number)
+            if len(numbers) != 1:
+                return (
+                    from_host(like, np.array(numbers))
+                    if library_of(type(like)) not in (None, "jax")
+                    else np.array(numbers)
+                )
+            value = numbers[0]
+        is_array = jax_arrays.is_traced(value) or (library_of(type(value)) and math.prod(value.shape) != 1)
+        return value if is_array else float(real(self.name, value))
 
 
 def _python_type(annotation: Any) -> Any:
@@ -114,6 +153,7 @@ _QUICK_TESTS: dict[Kind, str] = {
     "array": "wf_type({0}) in wf_plain and {0}.dtype in wf_dtypes",
     "int": "wf_type({0}) is wf_int",
     "float": "wf_type({0}) is wf_float",
+    "floats": "wf_type({0}) is wf_float",
     "bool": "({0} is True or {0} is False)",
     "number": "wf_type({0}) in (wf_int, wf_float)",
     "integers": "wf_type({0}) is wf_int",

@@ -14,7 +14,7 @@ import torch
 from warpfit.derived.door import Adapter
 from warpfit.derived.operators import Operator
 from warpfit.derived.results import Result, allocated, finished, shape_of
-from warpfit.derived.torch_schemas import TYPES, by_position_first, schema_for
+from warpfit.derived.torch_schemas import TYPES, by_position_first, schema_for, twin_of, with_twins
 from warpfit.errors import ArgumentError
 
 _names: dict[Adapter, tuple[str, str]] = {}
@@ -54,7 +54,7 @@ torch.compiler.assume_constant_result(op_name)
 def _parameters(operator: Operator[...]) -> list[Any]:
     """An op always gives every result."""
     dropped = ("out", *(f"return_{x}" for x in operator.results))
-    return by_position_first(x for name, x in operator.parameters.items() if name not in dropped)
+    return by_position_first(with_twins(x for name, x in operator.parameters.items() if name not in dropped))
 
 
 def _define(operator: Operator[...], name: str) -> None:
@@ -64,8 +64,10 @@ def _define(operator: Operator[...], name: str) -> None:
         given = {k: x.declared.default for k, x in operator.parameters.items()}
         given |= {f"return_{x}": True for x in operator.results if operator.is_optional(x)}
         given |= dict(zip([x.name for x in parameters], args, strict=False)) | kwargs
-        for x in (x for x in parameters if given[x.name] is not None):
-            if x.kind == "function":
+        for x in (x for x in operator.parameters.values() if given[x.name] is not None):
+            if x.kind == "floats" and (each := given.pop(twin_of(x.name), None)) is not None:
+                given[x.name] = each
+            elif x.kind == "function":
                 given[x.name] = numbered(given[x.name])
             elif x.kind == "integers" and isinstance(axes := given[x.name], list):
                 given[x.name] = axes[0] if len(axes) == 1 else tuple(axes)
@@ -90,6 +92,7 @@ def _define(operator: Operator[...], name: str) -> None:
 
     def batched(info: Any, axes: Any, *args: Any, **kwargs: Any) -> Any:
         axis_of = dict(zip([x.name for x in parameters], axes, strict=False))
+        axis_of |= {k: axis_of[twin_of(k)] for k in operator.parameters if twin_of(k) in axis_of}
         results = _mapped(operator, named(args, kwargs), axis_of, info.batch_size)
         return _untupled(results), _untupled([0] * len(results))
 
@@ -112,7 +115,7 @@ def _with_length(result: Result, length: Any) -> Result:
 
 def _mapped(operator: Operator[...], given: dict[str, Any], axes: dict[str, Any], size: int) -> list[Any]:
     """One call if the template has rows and there is an axis to shift. Otherwise one for each item."""
-    arrays = {k: given[k] for k in operator.arrays if given[k] is not None}
+    arrays = operator.arrays_among(given)
     batch = {
         k: x.expand(size, *x.shape) if axes.get(k) is None else x.movedim(axes[k], 0)
         for k, x in arrays.items()
@@ -151,16 +154,29 @@ def suits_a_graph(value: Any) -> bool:
     return not isinstance(value, (np.ndarray, np.generic, MethodType))
 
 
+def _with_twins_apart(given: dict[str, Any], kinds: dict[str, str]) -> dict[str, Any]:
+    given, like = dict(given), next(iter(given.values()))
+    for name in (k for k, kind in kinds.items() if kind == "floats"):
+        if isinstance(given[name], (list, tuple)):
+            given[name] = torch.tensor(given[name], dtype=torch.float64, device=like.device)
+        if isinstance(given[name], torch.Tensor) and given[name].ndim:
+            given[twin_of(name)], given[name] = given[name], 0.0
+    return given
+
+
 def recorded(function: Any, given: dict[str, Any]) -> Any:
     """A call that PyTorch is recording or transforming."""
     space, name = op_name(function.id)
     kinds = {k: x.kind for k, x in function.parameters.items() if k != "out"}
+    eager, given = given, _with_twins_apart(given, kinds)
     is_number_in_tensor = any(isinstance(given[k], torch.Tensor) for k, x in kinds.items() if x != "array")
     if not name or is_number_in_tensor or not all(map(suits_a_graph, given.values())):
-        return unrecorded(function.name, function.eagerly, given)
+        return unrecorded(function.name, function.eagerly, eager)
     if given.pop("out", None) is not None:
         raise ArgumentError(f"{name} takes no out= under torch.compile or a transform; use its result")
     wanted = [given.pop(f"return_{x}", True) for x in function.results]
-    passed = {k: number_of(x) if kinds[k] == "function" and x is not None else x for k, x in given.items()}
+    passed = {
+        k: number_of(x) if kinds.get(k) == "function" and x is not None else x for k, x in given.items()
+    }
     found = getattr(getattr(torch.ops, space), name)(**passed)
     return found if len(wanted) == 1 else function.wrapped([x for k, x in enumerate(found) if wanted[k]])

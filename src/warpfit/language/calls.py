@@ -12,6 +12,7 @@ from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a
 from warpfit.ir.types import DType
 from warpfit.language import operators, values as v
+from warpfit.language.compile_time import only_groups
 from warpfit.language.context import Callee, Context, bind
 from warpfit.language.expressions import Evaluator
 from warpfit.language.python import ALWAYS_LOWERED, LAZY, LOWERED
@@ -75,17 +76,9 @@ def call(
         return call(
             cx, cx.unit.captures.attribute(type(function), "__call__"), [function, *args], keywords, inline
         )
-    if static or _only_groups(function):
+    if static or only_groups(function):
         return cx.compute(function, *args, **keywords)
     remedy = "use one of wf's functions, or write a helper in plain Python"
     if isinstance(function, type) and function.__module__ != "builtins":
         remedy = "group them in a NamedTuple that has no __new__ or __init__ of its own"
     raise CompileError(f"{getattr(function, '__name__', function)} cannot take run-time values; {remedy}")
-
-
-def _only_groups(function: Value) -> bool:
-    """Whether it is a class of tuples whose constructor never looks at the values."""
-    if not (isinstance(function, type) and issubclass(function, tuple)):
-        return False
-    own = (vars(base) for base in function.__mro__ if base not in (tuple, object))
-    return all("_fields" in names or {"__new__", "__init__"}.isdisjoint(names) for names in own)

@@ -184,9 +184,7 @@ class Captures:
         if isinstance(owner, tuple) and name not in getattr(owner, "_fields", ()):
             if type(owner) is not tuple and not is_settled(type(owner).__module__):
                 self.attribute(type(owner), name, None)  # a named tuple's method or constant
-        elif not (
-            isinstance(owner, _IMMUTABLE) or (isinstance(owner, ModuleType) and is_settled(owner.__name__))
-        ):
+        elif not (isinstance(owner, _IMMUTABLE) or _is_settled_namespace(owner)):
             self.facts[id(owner), name] = Attribute(owner, name, value if hasattr(owner, name) else ABSENT)
         return self.contents(value)
 
@@ -201,6 +199,12 @@ class Captures:
             for item in items:
                 self.contents(item)
         return value
+
+
+def _is_settled_namespace(owner: Any) -> bool:
+    if isinstance(owner, type):
+        return issubclass(owner, tuple) and is_settled(owner.__module__)
+    return isinstance(owner, ModuleType) and is_settled(owner.__name__)
 
 
 def is_settled(module: str | None) -> bool:

@@ -51,7 +51,7 @@ def compute(captures: Captures, function: Callable[..., Any], /, *args: Any, **k
     is_attribute = getattr(getattr(function, "__func__", None), "__self__", given[0]) is captures
     inert = all(_is_inert(x, is_attribute or function in _SHALLOW) for x in given)
     try:
-        if inert and is_settled(_module(function)):
+        if only_groups(function) or (inert and is_settled(_module(function))):
             result = call()
         else:
             result, ran_authors_code = _observed(call)
@@ -66,6 +66,14 @@ def compute(captures: Captures, function: Callable[..., Any], /, *args: Any, **k
     except Exception as error:
         raise CompileError(f"at compile time, Python raised {type(error).__name__}: {error}") from error
     return iter(result) if isinstance(result, _Items) else result
+
+
+def only_groups(function: Any) -> bool:
+    """Whether it is a class of tuples whose constructor never looks at the values."""
+    if not (isinstance(function, type) and issubclass(function, tuple)):
+        return False
+    own = (vars(base) for base in function.__mro__ if base not in (tuple, object))
+    return all("_fields" in names or {"__new__", "__init__"}.isdisjoint(names) for names in own)
 
 
 class _Items(tuple[Any, ...]):

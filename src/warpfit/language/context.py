@@ -67,6 +67,7 @@ class Context(Builder):
         self.rank = 1
         self.grid_axis_read = ""  # a y or z of the grid, such as block_idx.y
         self.checked = True
+        self.checks_guests = False  # an operator's unchecked kernel cannot vouch for a user's function
         self.in_grid_loop = False
         self.loop_depth = 0
         self.name_hint = ""

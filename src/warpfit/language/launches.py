@@ -167,6 +167,7 @@ class Launcher(Callee):
 
             def lower_body(cx: Context) -> None:
                 cx.block, cx.rank, cx.checked = block, rank, definition.checked or unit.simulated
+                cx.checks_guests = source.is_own
                 inline(cx, source, definition.function, arguments, is_kernel=True)
                 if cx.grid_axis_read and isinstance(self.given_block, BareCount):
                     evidence = f"{definition.name} reads wf.{cx.grid_axis_read}"

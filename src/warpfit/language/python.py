@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from itertools import takewhile
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,8 +169,13 @@ def _type(cx: Context, value: Value) -> type:
 
 
 def _isinstance(cx: Context, value: Value, kind: Value) -> bool:
+    if kind is Real and not (isinstance(value, n.Expr) and value.type.kind == "bool"):  # NumPy's bool is not
+        return isinstance(value, n.Expr) and value.type.lanes == 1
     if not (isinstance(kind, type) and issubclass(kind, tuple)):
-        raise CompileError("isinstance can tell only whether a run-time value is a tuple; ask for its dtype")
+        raise CompileError(
+            "isinstance can tell only whether a run-time value is a tuple or a numbers.Real; "
+            "ask for its dtype"
+        )
     return isinstance(value, kind)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, Parameter, Signature
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -27,6 +28,11 @@ class Source:
     @property
     def name(self) -> str:
         return getattr(self.node, "name", "lambda")
+
+    @cached_property
+    def is_own(self) -> bool:
+        """Whether it is part of warpfit."""
+        return Path(self.file).is_relative_to(Path(__file__).parents[1])
 
     @cached_property
     def body(self) -> list[ast.stmt]:

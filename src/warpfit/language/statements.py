@@ -89,6 +89,7 @@ class Frame(Evaluator):
     def __init__(self, cx: Context, source: Source, scope: Scope, outer: Evaluator | FunctionType) -> None:
         super().__init__(cx, source, scope, outer)
         self.called_at = cx.at if cx.call_depth > 1 else None
+        self.checked = cx.checked or (cx.checks_guests and not source.is_own)
         self.reachable = True
         self.loops: list[tuple[_Jump, _Jump]] = []  # break and continue
         self.branches = 0
@@ -123,7 +124,7 @@ class Frame(Evaluator):
     def execute(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
             if self.reachable:
-                self.cx.at = n.Location(self.source.file, statement.lineno, self.called_at, self.cx.checked)
+                self.cx.at = n.Location(self.source.file, statement.lineno, self.called_at, self.checked)
                 self.cx.spend()
                 depth, nesting = self.cx.call_depth, self.cx.nesting
                 try:

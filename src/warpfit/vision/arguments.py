@@ -3,8 +3,10 @@
 from typing import Any
 
 import warpfit as wf
-from warpfit.vision.device.boxes import MOST_BOXES
+from warpfit.vision.shapes.formats import DISTINCT_FORMATS, FORMATS
+from warpfit.vision.shapes.masks import MOST_PIXELS
 
+MOST_BOXES = (1 << 30) - 1  # so that 32 bits can number them, with two to spare
 MOST_SCORES = (1 << 30) - 1  # in one image
 FLOATS = ("float16", "float32", "float64")
 
@@ -16,15 +18,38 @@ def float_type(name: str, array: wf.Array) -> Any:
     return dtype
 
 
-def count_boxes(boxes: wf.Array, scores: wf.Array, idxs: wf.Array | None) -> Any:
-    float_type("boxes", boxes)
-    float_type("scores", scores)
-    shape = boxes.shape
-    if (len(shape) != 2 or shape[1] != 4) and shape != (0,):
+def check_boxes(name: str, boxes: wf.Array, box_format: str) -> None:
+    shape, wanted = tuple(boxes.shape), FORMATS[box_format]
+    if shape != (0,) and not any(shape[1:] == x for x in wanted.row_shapes):
+        problem = f"{name} has shape {shape}, not (N, {wanted.columns})"
+        refuse_another_format(problem, shape[1:])
+        raise wf.ArgumentError(f"{problem}; give each box a row of {wanted.spelling}")
+
+
+def refuse_another_format(problem: str, row_shape: tuple[int, ...]) -> None:
+    for name in DISTINCT_FORMATS:
+        if any(row_shape == x for x in FORMATS[name].row_shapes):
+            raise wf.ArgumentError(
+                f"{problem}; for rows of {FORMATS[name].spelling}, pass box_format='{name}'"
+            )
+
+
+def check_masks(masks: wf.Array) -> None:
+    shape = tuple(masks.shape)
+    if len(shape) != 3 and shape != (0,):
         raise wf.ArgumentError(
-            f"boxes has shape {tuple(shape)}, not (N, 4); give each box a row of x1, y1, x2, y2"
+            f"masks has shape {shape}, not (N, H, W); give each mask as an image of its own"
         )
-    n = shape[0]
+    if len(shape) == 3 and shape[1] * shape[2] > MOST_PIXELS:
+        raise wf.ArgumentError(
+            f"masks has shape {shape}, and the limit is {MOST_PIXELS:,} pixels each; scale them down"
+        )
+
+
+def count_items(subject: Any, items: wf.Array, scores: wf.Array, idxs: wf.Array | None) -> Any:
+    subject.check(items)
+    float_type("scores", scores)
+    n = items.shape[0]
     if scores.shape != (n,):
         raise wf.ArgumentError(_one_for_each("scores", scores, n))
     if idxs is not None and idxs.shape != (n,):

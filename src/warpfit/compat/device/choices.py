@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from warpfit.vision.device.boxes import Box, just_below
 from warpfit.vision.device.head import Found, Head
+from warpfit.vision.device.rules import just_below
+from warpfit.vision.shapes.boxes import Box
 
 
 class Chosen(NamedTuple):
@@ -15,10 +16,6 @@ class Chosen(NamedTuple):
 
 
 class Choosing(Head):
-    @property
-    def can_suppress(self) -> Any:
-        return self.threshold < 1
-
     def room(self, out: Chosen) -> Any:
         return out.anchors.shape[1]
 

@@ -6,8 +6,12 @@ import warpfit as wf
 from warpfit.compat.device.choices import Choosing, Chosen, from_inclusive, upright
 from warpfit.compat.device.valid_rows import sift
 from warpfit.vision.device.batch import detect_all
-from warpfit.vision.device.boxes import Box, arithmetic_type
 from warpfit.vision.device.head import Head
+from warpfit.vision.device.rules import Rule
+from warpfit.vision.shapes.boxes import Box
+from warpfit.vision.shapes.formats import arithmetic_type
+
+CLASSLESS = 0xFFFFFFFF  # the source of a row with a negative class
 
 
 class Columns(NamedTuple):
@@ -31,10 +35,17 @@ class LabelledRows(Choosing):
     def box(self, image: wf.Int, candidate: wf.Int) -> Box:
         given = self.class_of(image, candidate)
         label = 0 if self.class_agnostic or given == 0 else wf.bitcast(given, wf.uint32)
-        return Box(*upright(Head.box(self, image, candidate))[:4], label)
+        x1, y1, x2, y2, _, _ = upright(Head.box(self, image, candidate))
+        return Box(x1, y1, x2, y2, label, wf.uint32(candidate if given >= 0 else CLASSLESS))
 
-    def threat(self, image: wf.Int, candidate: wf.Int, box: Box) -> Box:
-        return box if self.class_of(image, candidate) >= 0 else Box(0, 0, 0, 0, box.label)
+
+class ClasslessRowsSuppressNothing(Rule):
+    @property
+    def reads_sources(self) -> bool:
+        return True
+
+    def suppresses(self, better: Box, worse: Box, threshold: wf.Float) -> wf.Vector:
+        return Rule.suppresses(self, better, worse, threshold) & (better.source != CLASSLESS)
 
 
 @wf.program
@@ -52,6 +63,7 @@ def suppress_rows(
     out: wf.Array,
     count: Any,
     layout: wf.Const[str],
+    may_keep_many: wf.Const[bool],
 ) -> None:
     """`layout` is "indices", or for rows "ranked", "dense", or "sifted" of negative first columns.
 
@@ -59,16 +71,14 @@ def suppress_rows(
     """
     images, n, _ = data.shape
     boxes, scores = data[:, :, coord_start:][:, :, :4], data[:, :, score_index:][:, :, :1]
-    threshold, columns = (
-        from_inclusive(iou_threshold, arithmetic_type(data)),
-        Columns(data, valid_count, id_index),
-    )
+    rule = ClasslessRowsSuppressNothing(from_inclusive(iou_threshold, arithmetic_type(data)))
+    columns = Columns(data, valid_count, id_index)
     head = LabelledRows(
-        boxes, scores, None, threshold, class_agnostic=force_suppress, max_candidates=top_k, dialect=columns
+        boxes, scores, None, rule, class_agnostic=force_suppress, max_candidates=top_k, dialect=columns
     )
     ranks = wf.scratch(wf.int32, (images, most)) if layout == "ranked" else None
     chosen = Chosen(wf.scratch(wf.int32, images), wf.scratch(wf.int32, (images, most)), ranks)
-    detect_all(head, chosen)
+    detect_all(head, chosen, may_keep_many)
     if layout == "indices":
         list_indices(chosen, indices, out, count)
         return

@@ -8,8 +8,10 @@ from warpfit.ops.device.monoids import SUM
 from warpfit.ops.device.scan import scan_rows
 from warpfit.ops.tiles import Tile
 from warpfit.vision.device.batch import detect_all
-from warpfit.vision.device.boxes import Box, arithmetic_type
-from warpfit.vision.device.head import BOX_FORMATS, Head
+from warpfit.vision.device.head import UPRIGHT, Head
+from warpfit.vision.device.rules import Rule
+from warpfit.vision.shapes.boxes import Box
+from warpfit.vision.shapes.formats import arithmetic_type
 
 
 class ClassLists(Choosing):
@@ -27,7 +29,7 @@ class ClassLists(Choosing):
 
     def box(self, image: wf.Int, candidate: wf.Int) -> Box:
         box = Head.box(self, self.place(image)[0], candidate)
-        return upright(box) if self.box_format == BOX_FORMATS.index("xyxy") else box
+        return upright(box) if self.box_format == UPRIGHT.index("xyxy") else box
 
 
 @wf.program
@@ -40,6 +42,7 @@ def choose_by_class(
     starts: wf.Array,
     anchors: wf.Array,
     is_tvm: wf.Const[bool],
+    may_keep_many: wf.Const[bool],
 ) -> wf.Int | None:
     """`anchors` gets each list's survivors. `starts` gets how many earlier lists have, and then the total.
 
@@ -49,7 +52,9 @@ def choose_by_class(
     floor = None if score_threshold is None else arithmetic_type(scores)(score_threshold)
     threshold = from_inclusive(iou_threshold, real) if is_tvm else real(iou_threshold)
     counts = wf.scratch(wf.int64, len(starts), zeroed=True)
-    detect_all(ClassLists(boxes, scores, floor, threshold, box_format), Chosen(counts, anchors))
+    detect_all(
+        ClassLists(boxes, scores, floor, Rule(threshold), box_format), Chosen(counts, anchors), may_keep_many
+    )
     scan_rows(counts, starts, None, SUM, True, Tile(256, 8))
     return None if is_tvm else int(starts[len(starts) - 1])
 

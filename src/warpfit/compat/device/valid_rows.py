@@ -7,7 +7,7 @@ import warpfit as wf
 from warpfit.ops.block import scan_of_warps
 from warpfit.ops.device.lookback import chain_tiles
 from warpfit.ops.tiles import Tile
-from warpfit.vision.device.boxes import arithmetic_type
+from warpfit.vision.shapes.formats import arithmetic_type
 
 TILE = Tile(512, 4)
 LOADS_IN_FLIGHT = 7

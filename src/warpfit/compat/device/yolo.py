@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.vision.device.batch import detect_all
-from warpfit.vision.device.boxes import arithmetic_type, comparable
-from warpfit.vision.device.head import BOX_FORMATS, Found, Head
+from warpfit.vision.device.head import UPRIGHT, Found, Head
+from warpfit.vision.device.rules import Rule, comparable
+from warpfit.vision.shapes.formats import arithmetic_type
 
 
 class Channels(NamedTuple):
@@ -53,6 +54,7 @@ def detect_rows(
     rows: wf.Array,
     anchors: wf.Array | None,
     multi_label: wf.Const[bool],
+    may_keep_many: wf.Const[bool],
 ) -> None:
     """`prediction` is (B, A, 4 + classes + E)."""
     real, after_box = arithmetic_type(prediction), prediction[:, :, 4:]
@@ -60,10 +62,10 @@ def detect_rows(
         prediction[:, :, :4],
         after_box[:, :, :classes],
         real(score_threshold),
-        comparable(iou_threshold, real),
-        BOX_FORMATS.index("cxcywh"),
+        Rule(comparable(iou_threshold, real)),
+        UPRIGHT.index("cxcywh"),
         class_agnostic=agnostic,
         max_candidates=max_candidates,
         dialect=Channels(after_box[:, :, classes:], is_wanted),
     )
-    detect_all(head, Table(count, rows, anchors), multi_label)
+    detect_all(head, Table(count, rows, anchors), may_keep_many, multi_label)

@@ -32,9 +32,18 @@ def digits() -> int:
 
 
 def radix_sort(
-    given: Pairs, wanted: Pairs, descending: wf.Bool, bits: int, counter: wf.DType, tile: Tile
+    given: Pairs,
+    wanted: Pairs,
+    descending: wf.Bool,
+    bits: int,
+    counter: wf.DType,
+    tile: Tile,
+    length: wf.Array | None = None,
 ) -> None:
-    """In a program: sorts by the lowest `bits` of each order key. `counter` has two bits to spare."""
+    """In a program: sorts by the lowest `bits` of each order key. `counter` has two bits to spare.
+
+    With a `length`, there is one row, and only its first `length[0]` elements are sorted.
+    """
     shape, rows, passes = given.keys.shape, row_count(given.keys), bits // digit_bits()
     value_type = None if wanted.values is None else counter if given.values is None else given.values.dtype
     fitted = _fitted(tile, given.keys.dtype.itemsize, 0 if value_type is None else value_type.itemsize)
@@ -54,7 +63,7 @@ def radix_sort(
 
     def launch(step: int, chain: Any) -> None:
         sweep[rows * tiles, fitted.threads](
-            stages[step], stages[step + 1], descending, step, chain, counter, fitted.items
+            stages[step], stages[step + 1], descending, step, chain, length, counter, fitted.items
         )
 
     if wf.this_chip.blocks_keep_running:
@@ -62,7 +71,9 @@ def radix_sort(
         board = wf.scratch(counter, (rows, tiles, digits()), zeroed=True)
         chain = LookBack(tiles, wf.scratch(wf.uint32, passes, zeroed=True), histogram, board)
         parts = min(wf.ceil_div(shape[-1], COUNTING.size), wf.ceil_div(COUNTING_BLOCKS, max(rows, 1)))
-        count_digits[rows * parts, block_of(COUNTING.threads)](given.keys, descending, histogram, parts)
+        count_digits[rows * parts, block_of(COUNTING.threads)](
+            given.keys, descending, histogram, parts, length
+        )
         for step in wf.unroll(range(passes)):
             launch(step, chain)
     else:
@@ -83,6 +94,10 @@ def _fitted(tile: Tile, key_bytes: int, value_bytes: int) -> Tile:
     return Tile(threads, min(items, room // (threads * (key_bytes + value_bytes))))
 
 
+def _in_use(keys: wf.Array, length: wf.Array | None) -> wf.Int:
+    return keys.shape[-1] if length is None else min(int(length[0]), keys.shape[-1])
+
+
 def digit_of(value: wf.Number, descending: wf.Bool, step: wf.Int) -> wf.Int:
     key = order_key(value, descending)
     word = key if key.dtype.bits > 32 else wf.uint32(key)
@@ -90,9 +105,11 @@ def digit_of(value: wf.Number, descending: wf.Bool, step: wf.Int) -> wf.Int:
 
 
 @wf.kernel(checked=False)
-def count_digits(keys: wf.Array, descending: bool, histogram: wf.Array, parts: int) -> None:
+def count_digits(
+    keys: wf.Array, descending: bool, histogram: wf.Array, parts: int, length: wf.Array | None
+) -> None:
     number, part = divmod(wf.block_idx.x, max(parts, 1))
-    passes, n = histogram.shape[1], keys.shape[-1]
+    passes, n = histogram.shape[1], _in_use(keys, length)
     counts = wf.shared(wf.uint32, passes * digits())
     for i in range(wf.thread_idx.x, len(counts), wf.block_dim.x):
         counts[i] = 0
@@ -118,17 +135,20 @@ def sweep(
     descending: bool,
     step: int,
     chain: Any,
+    length: wf.Array | None,
     counter: wf.Const[Any],
     items: wf.Const[int],
 ) -> None:
     """Sorts a tile by one digit in shared memory, and writes each digit's run to its place in the row."""
-    t, size = wf.thread_idx.x, wf.block_dim.x * items
+    t, size, n = wf.thread_idx.x, wf.block_dim.x * items, _in_use(given.keys, length)
+    if length is not None and wf.this_chip.blocks_keep_running and wf.block_idx.x * size >= n:
+        return
     places = wf.shared(wf.uint16, (warp_count(), digits()))  # of each warp's elements with each digit
     for digit in range(wf.lane_idx, digits(), wf.warp_size):
         places[wf.warp_idx, digit] = 0
     number, tile = chain.take_tile(step)
     start, first = tile * size, wf.warp_idx * wf.warp_size * items + wf.lane_idx
-    count = min(given.keys.shape[-1] - start, size)
+    count = min(n - start if length is None else max(n - start, 0), size)
 
     def read(array: wf.Array, beyond: wf.Number) -> Any:
         mine, source = wf.local(array.dtype, items), row(array, number)

@@ -10,28 +10,29 @@ import warpfit as wf
 from warpfit.ops.bitonic import covering
 from warpfit.ops.block import block_of
 from warpfit.ops.keys import index_of, key_of, ranked
-from warpfit.vision.device.boxes import NOWHERE, Boxes, arithmetic_type
+from warpfit.vision.device.candidates import boxes_for
 from warpfit.vision.device.head import PIECE, Found, Head, most_candidates, most_kept
 from warpfit.vision.device.pools import Pool, draw, pool_for
 from warpfit.vision.device.tile import TILE, settle_tile, survives
+from warpfit.vision.shapes.boxes import NOWHERE
 
 SHORTLIST = 32 * TILE  # tiles are drawn from this many, so that a vast pool is not searched for each
 SIZE_SPACING = 64  # words between two images' counters, so that their atomics do not queue together
 
 
-def detect_in_tiles(head: Head, out: Any, multi_label: bool) -> None:
-    """In a program."""
+def detect_in_tiles(head: Head, out: Any, multi_label: bool, is_done: wf.Array | None = None) -> None:
+    """In a program. It does nothing if `is_done[0]` turns out to be true."""
     images, candidates = head.shape[0], most_candidates(head, multi_label)
     pools = pool_for(
         head.scores, wf.scratch, (images, candidates + (SHORTLIST if candidates > SHORTLIST else 0))
     )
     sizes = wf.scratch(wf.int32, (images, SIZE_SPACING), zeroed=True)[:, 0]
-    (pool_all_classes if multi_label else pool_best_classes)[None, block_of(128)](head, pools, sizes)
+    (pool_all_classes if multi_label else pool_best_classes)[None, block_of(128)](head, pools, sizes, is_done)
 
     threads = block_of(min(TILE, wf.widest_block() // 2))  # each needs more than 64 registers
-    kept = wf.scratch(wf.uint32, (images, most_kept(head, multi_label, head.room(out)) + threads))
+    kept = wf.scratch(wf.uint32, (images, most_kept(head, out, multi_label) + threads))
     tallies = None if head.max_per_class is None else wf.scratch(wf.int32, (images, head.classes), True)
-    detect[images, threads](head, pools, sizes, kept, tallies, out)
+    detect[images, threads](head, pools, sizes, kept, tallies, out, is_done)
 
 
 def _add(head: Head, pools: Pool, image: wf.Int, place: wf.Int, anchor: wf.Int, label: wf.Int) -> None:
@@ -40,7 +41,9 @@ def _add(head: Head, pools: Pool, image: wf.Int, place: wf.Int, anchor: wf.Int, 
 
 
 @wf.kernel(checked=False)
-def pool_all_classes(head: Head, pools: Pool, sizes: wf.Array) -> None:
+def pool_all_classes(head: Head, pools: Pool, sizes: wf.Array, is_done: wf.Array | None) -> None:
+    if is_done is not None and is_done[0]:
+        return
     images, anchors, classes = head.shape
     for image, piece, anchor in wf.grid(images, wf.ceil_div(classes, PIECE), anchors):
         first = piece * PIECE
@@ -55,7 +58,9 @@ def pool_all_classes(head: Head, pools: Pool, sizes: wf.Array) -> None:
 
 
 @wf.kernel(checked=False)
-def pool_best_classes(head: Head, pools: Pool, sizes: wf.Array) -> None:
+def pool_best_classes(head: Head, pools: Pool, sizes: wf.Array, is_done: wf.Array | None) -> None:
+    if is_done is not None and is_done[0]:
+        return
     for image, anchor in wf.grid(*head.shape[:2]):
         if head.has_candidates(image, anchor):
             label = head.best_class(image, anchor)
@@ -71,12 +76,15 @@ def detect(
     all_kept: wf.Array,
     tallies: wf.Array | None,
     out: Any,
+    is_done: wf.Array | None,
 ) -> None:
-    t, threads, image, limit = wf.thread_idx.x, wf.block_dim.x, wf.block_idx.x, head.room(out)
+    if is_done is not None and is_done[0]:
+        return
+    t, threads, image, limit = wf.thread_idx.x, wf.block_dim.x, wf.block_idx.x, head.wanted(out)
     pool, size, kept = Pool(pools.keys[image], pools.numbers[image]), sizes[image], all_kept[image]
     shortlist = pool.after(len(pool.keys) - SHORTLIST if size > SHORTLIST else 0)  # a short pool is its own
     tile = pool_for(head.scores, wf.shared, threads)
-    room = Boxes(wf.shared(arithmetic_type(head.boxes), (threads, 4)), wf.shared(wf.uint32, threads))
+    room = boxes_for(head, wf.shared, threads)
     start, left = (tile.keys.dtype(0), wf.uint32(0)), size
     listed, listed_left, total, rows = wf.int32(0), wf.int32(0), wf.int32(0), wf.int32(0)
     while left and rows < limit:
@@ -94,27 +102,27 @@ def detect(
 
         for first in range(0, total if head.can_suppress else 0, threads):
             if first + t < total:
-                earlier = kept[first + t]
-                room.put(t, head.threat(image, earlier, head.box(image, earlier)))
+                room.put(t, head.box(image, kept[first + t]))
             wf.barrier()
-            alive = alive and survives(box, room, 0, min(total - first, threads), head.threshold)
+            alive = alive and survives(box, room, 0, min(total - first, threads), head.rule)
             wf.barrier()
         wanted = limit - rows if tallies is None else threads
-        threat = head.threat(image, candidate if t < count else 0, box)
-        won, place, added = settle_tile(box, threat, alive, count, wanted, head.threshold, room)
-        if won:
-            kept[total + place] = candidate
-        total += added
-
+        won, place, added = settle_tile(box, alive, count, wanted, head.rule, room)
+        stays, slot, more = won, place, added
         if tallies is not None:
             won = _is_within_quota(won, place, label, tallies[image], head.max_per_class)
             _, place, added = wf.block_scan(wf.int32(won))
+            if not head.class_agnostic:  # a full class needs no suppressors
+                stays, slot, more = won, place, added
+        if stays:
+            kept[total + slot] = candidate
+        total += more
         if won and rows + place < limit:
             head.report(out, image, rows + place, Found(candidate, rank, box, score))
         rows += added
         wf.barrier()
 
-    for row in range(rows + t, limit, threads):
+    for row in range(min(rows, limit) + t, head.room(out), threads):
         head.pad(out, image, row)
     if t == 0:
         out.count[image] = min(int(rows), limit)

@@ -1,5 +1,6 @@
 """Getting a long list ready for a GPU's warps: in order of rank, and listed by cell."""
 
+import operator
 from typing import Any, NamedTuple
 
 import warpfit as wf
@@ -8,24 +9,45 @@ from warpfit.ops.block import block_of
 from warpfit.ops.device.onesweep import Pairs, radix_sort
 from warpfit.ops.keys import ranked
 from warpfit.ops.tiles import Tile
-from warpfit.vision.device.boxes import Boxes, Candidates
-from warpfit.vision.device.spatial_hash import LAST_LEVEL, home_of, level_of, longest_side
+from warpfit.vision.device.candidates import UNDECIDED, Boxes, Candidates, boxes_for
+from warpfit.vision.device.spatial_hash import (
+    AMPLE_SHARE,
+    SAMPLES,
+    Survey,
+    grid_count,
+    home_of,
+    sampled,
+    surveyed,
+)
+from warpfit.vision.shapes.boxes import NOWHERE
 
-DROPPED, KEPT, UNDECIDED = range(3)  # once all are decided, the states are a mask
 COUNTED_AT_ONCE = 8
 UNSEARCHED = 0  # the bucket of the boxes that can suppress nothing
+MOST_BUCKETS = 1 << 22
+
+
+class InCells(NamedTuple):
+    bucket_bits: int
+    tile: Tile
 
 
 class Ranking(NamedTuple):
     """By rank."""
 
-    sources: wf.Array
+    sources: wf.Array | None  # None if each is its rank
     boxes: Boxes
     states: wf.Array
+    length: wf.Array | None = None  # where only the device knows how many there are
 
-    def enter(self, given: Candidates, rank: wf.Int, source: wf.Int) -> Any:
-        box = given.boxes.get(source)
-        state = DROPPED if not given.passes(source) else KEPT if given.is_inert(box) else UNDECIDED
+    @property
+    def size(self) -> wf.Int:
+        return len(self.states) if self.length is None else min(int(self.length[0]), len(self.states))
+
+    def source(self, rank: wf.Int) -> wf.Int:
+        return rank if self.sources is None else self.sources[rank]
+
+    def enter(self, given: Any, rank: wf.Int, source: wf.Int) -> Any:
+        box, state = given.entry(rank, source)
         self.boxes.put(rank, box)
         self.states[rank] = state
         return box, state
@@ -37,26 +59,27 @@ class SpatialHash(NamedTuple):
     ranks: wf.Array
     boxes: Boxes
     spans: wf.Array  # each bucket's start and stop
-    levels: wf.Array  # LAST_LEVEL less the lowest in use, and the highest
+    grids: wf.Array  # those in use
+    summary: wf.Array  # how many those are, and the finest level
 
     def bucket_for(self, bucket: wf.Int) -> wf.Int:
         return max(bucket, UNSEARCHED + 1)
 
 
-def _empty_ranking(given: Candidates) -> Ranking:
-    n = len(given.scores)
-    return Ranking(wf.scratch(wf.uint32, n), given.boxes.like(wf.scratch, n), wf.scratch(wf.uint32, n))
+def empty_ranking(given: Any, n: wf.Int, length: wf.Array | None = None) -> Ranking:
+    states = wf.scratch(wf.uint32, n, zeroed=length is not None)
+    return Ranking(wf.scratch(wf.uint32, n), boxes_for(given, wf.scratch, n), states, length)
 
 
 def rank_by_counting(given: Candidates) -> Ranking:
     """In a program. Up to some thousands of boxes, one quadratic launch is quicker than a sort's five."""
-    ranking = _empty_ranking(given)
+    ranking = empty_ranking(given, len(given.scores))
     count_better[wf.ceil_div(len(given.scores), COUNTED_AT_ONCE), block_of(256)](given, ranking)
     return ranking
 
 
 @wf.kernel(checked=False)
-def count_better(given: Candidates, ranking: Ranking) -> None:
+def count_better(given: Candidates, ranking: Any) -> None:
     t, first, n = wf.thread_idx.x, wf.block_idx.x * COUNTED_AT_ONCE, len(given.scores)
 
     def standing(i: wf.Int) -> wf.Int:
@@ -80,41 +103,71 @@ def count_better(given: Candidates, ranking: Ranking) -> None:
         ranking.enter(given, ranks[t], first + t)
 
 
-def rank_and_hash(given: Candidates, bucket_bits: int, tile: Tile) -> tuple[Ranking, SpatialHash]:
+def sort_by_score(scores: wf.Array, order: Any, tile: Tile, length: wf.Array | None = None) -> None:
     """In a program."""
-    n, ranking, scores = len(given.scores), _empty_ranking(given), given.scores
-    by_score = Pairs(wf.scratch(scores.dtype, n), ranking.sources)
-    radix_sort(Pairs(scores, None), by_score, True, scores.dtype.bits, wf.uint32, tile)
+    by_score = Pairs(wf.scratch(scores.dtype, len(scores)), order)
+    radix_sort(Pairs(scores, None), by_score, True, scores.dtype.bits, wf.uint32, tile, length)
 
-    buckets = min(2 * covering(n), 1 << bucket_bits)
-    spans, levels = wf.scratch(wf.uint32, (buckets, 2), zeroed=True), wf.scratch(wf.int32, 2, zeroed=True)
-    cells = SpatialHash(wf.scratch(wf.uint32, n), given.boxes.like(wf.scratch, n), spans, levels)
+
+def enter_and_hash(given: Any, ranking: Ranking, in_cells: InCells) -> SpatialHash:
+    """In a program: fills a ranking that has only its sources."""
+    n, (bucket_bits, tile) = len(ranking.states), in_cells
+    buckets, most_grids = min(2 * covering(n), 1 << bucket_bits, MOST_BUCKETS), grid_count(given.real)
+    spans, summary = wf.scratch(wf.uint32, (buckets, 2), zeroed=True), wf.scratch(wf.int32, 2, zeroed=True)
+    grids, in_use = wf.scratch(wf.int32, most_grids), wf.scratch(wf.uint32, most_grids, zeroed=True)
+    cells = SpatialHash(wf.scratch(wf.uint32, n), ranking.boxes.like(n), spans, grids, summary)
     homes, sorted_homes = wf.scratch(wf.uint32, n), wf.scratch(wf.uint32, n)
-    find_homes(given, ranking, cells, homes)
-    radix_sort(Pairs(homes, None), Pairs(sorted_homes, cells.ranks), False, bucket_bits, wf.uint32, tile)
-    fill_cells(ranking, cells, sorted_homes)
-    return ranking, cells
+    if given.rule.least_share(given.rule.least_threshold) < AMPLE_SHARE:
+        survey[1, block_of(SAMPLES)](given, ranking, summary)
+    find_homes(given, ranking, cells, homes, in_use)
+    by_home = Pairs(sorted_homes, cells.ranks)
+    radix_sort(Pairs(homes, None), by_home, False, bucket_bits, wf.uint32, tile, ranking.length)
+    fill_cells(ranking, cells, sorted_homes, in_use)
+    return cells
 
 
 @wf.kernel(checked=False)
-def find_homes(given: Candidates, ranking: Ranking, cells: SpatialHash, homes: wf.Array) -> None:
-    lowest, highest = wf.int32(LAST_LEVEL), wf.int32(0)
+def survey(given: Any, ranking: Ranking, summary: wf.Array) -> None:
+    samples, found = wf.shared(given.real, (4, SAMPLES)), Survey(wf.int32(0), wf.int32(0), wf.int32(0))
+    if ranking.size == 0:
+        return
+    for k in range(wf.thread_idx.x, SAMPLES, wf.block_dim.x):
+        rank = sampled(k, ranking.size)
+        box, state = given.entry(rank, ranking.source(rank))
+        for corner, value in enumerate((box if state == UNDECIDED else NOWHERE)[:4]):
+            samples[corner, k] = value
+    wf.barrier()
+    for k in range(wf.thread_idx.x, SAMPLES, wf.block_dim.x):
+        found += surveyed(samples, k)
+    found = wf.block_reduce(found, operator.add)
+    if wf.thread_idx.x == 0:
+        summary[1] = found.finest(ranking.size)
+
+
+@wf.kernel(checked=False)
+def find_homes(given: Any, ranking: Ranking, cells: SpatialHash, homes: wf.Array, in_use: wf.Array) -> None:
     for rank in wf.grid(len(homes)):
-        box, state = ranking.enter(given, rank, ranking.sources[rank])
-        homes[rank] = cells.bucket_for(home_of(box, len(cells.spans))) if state == UNDECIDED else UNSEARCHED
+        if rank >= ranking.size:
+            break
+        box, state = ranking.enter(given, rank, ranking.source(rank))
+        homes[rank] = UNSEARCHED
         if state == UNDECIDED:
-            level = level_of(longest_side(box))
-            lowest, highest = min(lowest, level), max(highest, level)
-    for k, extreme in enumerate((wf.warp_max(LAST_LEVEL - lowest), wf.warp_max(highest))):
-        if wf.lane_idx == 0 and extreme > wf.load(cells.levels, k, order="volatile"):
-            wf.atomic_max(cells.levels, k, extreme)
+            grid, bucket = home_of(box, cells.summary[1], len(cells.spans))
+            homes[rank] = cells.bucket_for(bucket)
+            if not wf.load(in_use, grid, order="volatile"):
+                wf.store(in_use, grid, 1, order="volatile")
 
 
 @wf.kernel(checked=False)
-def fill_cells(ranking: Ranking, cells: SpatialHash, homes: wf.Array) -> None:
+def fill_cells(ranking: Ranking, cells: SpatialHash, homes: wf.Array, in_use: wf.Array) -> None:
+    for grid in wf.grid(len(in_use)):
+        if in_use[grid]:
+            cells.grids[wf.atomic_add(cells.summary, 0, 1)] = grid
     for i in wf.grid(len(homes)):
+        if i >= ranking.size:
+            break
         cells.boxes.put(i, ranking.boxes.get(cells.ranks[i]))
         if i == 0 or homes[i - 1] != homes[i]:
             cells.spans[homes[i], 0] = i
-        if i == len(homes) - 1 or homes[i + 1] != homes[i]:
+        if i == ranking.size - 1 or homes[i + 1] != homes[i]:
             cells.spans[homes[i], 1] = i + 1

@@ -1,62 +1,69 @@
 """The NMS program for each size of list. They are apart so that a call compiles only its own."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.ops.tiles import Tile
-from warpfit.vision.arguments import count_boxes, fraction, number
-from warpfit.vision.device.boxes import Boxes, Candidates, arithmetic_type, comparable
+from warpfit.vision.arguments import MOST_BOXES, count_items, fraction, number
+from warpfit.vision.device.candidates import Candidates, Kept
 from warpfit.vision.device.columns import suppress_serially
 from warpfit.vision.device.parts import suppress_in_parts
+from warpfit.vision.device.ranking import InCells
 from warpfit.vision.device.tile import TILE, suppress_in_a_block
-from warpfit.vision.device.warps import InCells, suppress_by_warps
+from warpfit.vision.device.warps import suppress_by_warps
+from warpfit.vision.shapes.formats import arithmetic_type
 
 FEW_KEPT = 512  # up to here, a CPU needs no cells
 
 
-def _program(on_gpu: Callable[..., None], on_cpu: Callable[..., None], *options: Any) -> Any:
+class SizeClass(NamedTuple):
+    most: int
+    in_cells: InCells | None = None
+
+    def suppress(self, given: Candidates, kept: Kept, padded: bool) -> None:
+        """In a program."""
+        is_plain, is_short = not given.rule.is_costly and kept.owners is None, self.most == TILE
+        if not wf.this_chip.is_cpu:
+            if is_plain and is_short and wf.widest_block() >= TILE:
+                suppress_in_a_block(given, kept, padded)
+            else:
+                suppress_by_warps(given, kept, padded, self.in_cells)
+        elif is_plain and (is_short or len(kept.indices) <= FEW_KEPT):
+            suppress_serially(given, kept, padded)
+        else:
+            suppress_in_parts(given, kept, padded)
+
+
+def _program(size: SizeClass) -> Any:
     def nms(
-        corners: wf.Array,
+        items: wf.Array,
         scores: wf.Array,
         labels: wf.Array | None,
         iou_threshold: float,
         score_threshold: float | None,
         room: wf.Array,
         count: wf.Array | None,
+        subject: wf.Const[Any],
     ) -> wf.Int | None:
         """With a `count`, it pads the room. With none, it waits and returns that."""
-        n = count_boxes(corners, scores, labels)
+        n = count_items(subject, items, scores, labels)
         fraction("iou_threshold", iou_threshold)
         if score_threshold is not None:
             number("score_threshold", score_threshold)
-        if corners.ndim == 1:  # an empty list, which has lost its columns
+        if subject.is_nothing(items):
             return 0 if count is None else keep_nothing(room, count)
         keep = room[:n] if count is None else room
         if count is None and len(keep) == 0:
             return 0
         floor = None if score_threshold is None else arithmetic_type(scores)(score_threshold)
-        threshold = comparable(iou_threshold, arithmetic_type(corners))
-        given = Candidates(Boxes(corners, labels), scores, threshold, floor)
-        kept = wf.scratch(wf.int64, ()) if count is None else count
-        if wf.this_chip.is_cpu:
-            on_cpu(given, keep, kept, count is not None)
-        else:
-            on_gpu(given, keep, kept, count is not None, *options)
-        return kept[()] if count is None else None
+        bounds, rule = subject.prepared(items, iou_threshold)
+        given = Candidates(bounds, rule, labels, scores, floor)
+        kept = Kept(keep, wf.scratch(wf.int64, ()) if count is None else count)
+        size.suppress(given, kept, count is not None)
+        return kept.total[()] if count is None else None
 
     return wf.program(nms)
-
-
-def _short_on_a_gpu(given: Candidates, keep: wf.Array, count: wf.Array, padded: bool) -> None:
-    (suppress_in_a_block if wf.widest_block() >= TILE else suppress_by_warps)(given, keep, count, padded)
-
-
-def _long_on_a_cpu(given: Candidates, keep: wf.Array, count: wf.Array, padded: bool) -> None:
-    if len(keep) <= FEW_KEPT:
-        suppress_serially(given, keep, count, padded)
-    else:
-        suppress_in_parts(given, keep, count, padded)
 
 
 @wf.kernel
@@ -68,9 +75,22 @@ def keep_nothing(keep: wf.Array, count: wf.Array) -> None:
             count[()] = 0
 
 
-SIZE_CLASSES = (  # the most boxes for each program
-    (TILE, _program(_short_on_a_gpu, suppress_serially)),
-    (8192, _program(suppress_by_warps, _long_on_a_cpu)),
-    (1 << 18, _program(suppress_by_warps, _long_on_a_cpu, InCells(16, Tile(256, 4)))),
+SIZE_CLASSES = (
+    SizeClass(TILE),
+    SizeClass(8192),
+    SizeClass(1 << 18, InCells(16, Tile(256, 4))),
+    SizeClass(MOST_BOXES, InCells(24, Tile(512, 16))),
 )
-LONGEST = _program(suppress_by_warps, _long_on_a_cpu, InCells(24, Tile(512, 16)))
+PROGRAMS = {size: _program(size) for size in SIZE_CLASSES}
+
+
+def by_size(subject: Any, lists: tuple[Any, Any, Any], run: Callable[[SizeClass], Any]) -> Any:
+    """`lists` are the items, their scores and their classes."""
+    n = lists[0].shape[0] if lists[0].ndim else 0
+    if not wf.is_constant(n):  # outside the branches, a wrong dtype is refused while compiling
+        count_items(subject, *lists)
+    for size in SIZE_CLASSES[:-1]:
+        if n <= size.most:
+            return run(size)
+    count_items(subject, *lists)  # so that too many are refused before anything is compiled
+    return run(SIZE_CLASSES[-1])

@@ -1,0 +1,114 @@
+"""A warp's walk through the boxes that may be near its own: all of them, or those in nearby cells."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import warpfit as wf
+from warpfit.vision.device.candidates import Boxes
+from warpfit.vision.device.ranking import SpatialHash
+from warpfit.vision.device.spatial_hash import Window, bucket_of, reach_of
+from warpfit.vision.shapes.boxes import Box
+
+NOBODY = 0xFFFFFFFF  # a rank below all
+AT_ONCE = 2  # boxes that a lane takes in a step
+AT_ONCE_WITHOUT_CELLS = 4
+BOXES_FOR_A_CELL = 4  # looking one up costs about as much as testing these
+MOST_CELLS = 1 << 24
+
+
+class Walk(NamedTuple):
+    """Better boxes come first, and one may come twice. Its methods give True as soon as `visit` does."""
+
+    box: Box
+    share: wf.Float
+    limit: Callable[[], Any]  # only better ranks than this are wanted
+    visit: Callable[[Any, Any, Any], Any]  # takes a lane's ranks and boxes, and a bit for each that is near
+
+    def through(self, everyone: Boxes, cells: SpatialHash | None) -> wf.Bool:
+        if cells is None:
+            return self.through_all(everyone, AT_ONCE_WITHOUT_CELLS)
+        grid_count, finest = wf.load(cells.summary, 0, lanes=2)
+        reach = reach_of(self.box, self.share, finest)
+        for first in range(0, grid_count, wf.warp_size):
+            grid = cells.grids[min(first + wf.lane_idx, grid_count - 1)]
+            window, is_wanted = reach.window(grid), first + wf.lane_idx < grid_count and reach.includes(grid)
+            size = wf.uint32(min(window.size, MOST_CELLS) if is_wanted else 0)
+            total = wf.warp_sum(size)
+            if total >= min(self.limit() // BOXES_FOR_A_CELL, MOST_CELLS):
+                return self.through_all(everyone, AT_ONCE)
+            if self.through_windows(cells, grid, window, size, total):
+                return True
+        return False
+
+    def through_all(self, everyone: Boxes, at_once: int) -> wf.Bool:
+        first = wf.uint32(0)
+        while first < self.limit():
+            others = [first + wf.uint32(wf.lane_idx + k * wf.warp_size) for k in range(at_once)]
+            if self.offer(others, [everyone.get(min(other, self.limit() - 1)) for other in others]):
+                return True
+            first += at_once * wf.warp_size
+        return False
+
+    def through_windows(
+        self, cells: SpatialHash, grid: wf.Int, window: Window, size: wf.Int, total: wf.Int
+    ) -> wf.Bool:
+        """Each lane brings one, and their cells are dealt out to all the lanes."""
+        for batch in range(0, total, wf.warp_size):
+            number, holder, place = wf.uint32(batch + wf.lane_idx), wf.int32(0), wf.uint32(0)
+            holders, before = wf.ballot(size), wf.uint32(0)
+            while holders:
+                lane, holders = wf.int32(wf.trailing_zeros(holders)), holders & holders - 1
+                if number >= before:
+                    holder, place = lane, number - before
+                before += wf.shuffle(size, lane)
+            held, left, columns, top = [wf.shuffle(wf.uint32(x), holder) for x in (grid, *window[:3])]
+            start, stop = wf.uint32(0), wf.uint32(0)
+            if number < total:
+                row, column = divmod(place, max(columns, 1))
+                bucket = bucket_of(held, left + column, top + row, self.box.label, len(cells.spans))
+                start, stop = wf.load(cells.spans, (cells.bucket_for(bucket), 0), lanes=2)
+            if self.through_spans(cells, start, stop):
+                return True
+        return False
+
+    def through_spans(self, cells: SpatialHash, start: wf.Int, stop: wf.Int) -> wf.Bool:
+        """Each lane brings one. At every step, those with wanted boxes left share the lanes evenly."""
+        board = wf.shared(wf.uint32, (wf.warp_count(), wf.warp_size, 2))[wf.warp_idx]
+        unfinished = wf.ballot(start < stop)
+        while unfinished:
+            if start < stop:
+                wf.store(board, (wf.popcount(unfinished & wf.lanes_below()), 0), wf.vector(start, stop))
+            wf.warp_barrier()
+            mine, next_lanes = [(wf.lane_idx + k) * wf.popcount(unfinished) // wf.warp_size for k in (0, 1)]
+            start, stop = wf.load(board, (mine, 0), lanes=2)
+            wf.warp_barrier()
+            ends = wf.ballot(mine != next_lanes) & wf.lanes_below()
+            start += wf.uint32(wf.lane_idx - (ends.dtype.bits - wf.leading_zeros(ends))) * AT_ONCE
+            places = [min(start + k, stop - 1) for k in range(AT_ONCE)]
+            others = [cells.ranks[i] if start + k < stop else NOBODY for k, i in enumerate(places)]
+            if self.offer(others, [cells.boxes.get(i) for i in places]):
+                return True
+            start = start + AT_ONCE if mine != next_lanes and others[-1] < self.limit() else stop
+            unfinished = wf.ballot(start < stop)
+        return False
+
+    def offer(self, others: Any, boxes: Any) -> wf.Bool:
+        core = self.box.core(self.share)
+        near = [(other < self.limit()) & box.reaches(core) for other, box in zip(others, boxes, strict=True)]
+        return self.visit(others, boxes, sum(wf.uint32(x) << k for k, x in enumerate(near)))
+
+
+def passing(
+    near: wf.Int, others: Any, boxes: Any, test: Callable[[Any, Any], Any], is_costly: bool
+) -> wf.Int:
+    """Of the bits of `near`, those whose rank and box pass. Lanes take a costly test side by side."""
+    passed = wf.uint32(0)
+    if is_costly:
+        while near:
+            k, near = wf.trailing_zeros(near), near & near - 1
+            passed |= wf.uint32(test(others[k], boxes[k])) << k
+        return passed
+    for k, box in enumerate(boxes):
+        if near & 1 << k and test(others[k], box):
+            passed |= 1 << k
+    return passed
