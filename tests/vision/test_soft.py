@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from detections import greedy_nms, load_list, plain_soft_nms
-from hard_lists import far_outlier, hard_list, nan_and_infinite, tiny_and_image_sized
+from hard_lists import a_class_each, far_outlier, hard_list, nan_and_infinite, tiny_and_image_sized
 
 import warpfit as wf
 
@@ -51,6 +51,18 @@ def test_long_lists_round_as_if_picked_in_turn(target, kind, dtype):
     for options in ({"iou_threshold": 0, "score_threshold": -1}, {"max_detections": 400}):
         found = wf.soft_nms(boxes, scores, method="linear", **options)
         for result, wanted in zip(found, plain_soft_nms(boxes, scores, "linear", **options), strict=True):
+            np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+@pytest.mark.unchecked
+def test_long_lists_that_one_block_takes_over(target):
+    """In the first, every box is near every other. The second has scores that rise."""
+    crowd, (boxes, scores, _) = hard_list(a_class_each, 4000)[:2], hard_list(far_outlier, 1100)
+    for arrays, floor in ((crowd, 0.001), ((boxes, scores - 0.5), -0.4)):
+        options = {"method": "linear", "score_threshold": floor}
+        for result, wanted in zip(
+            wf.soft_nms(*arrays, **options), plain_soft_nms(*arrays, **options), strict=True
+        ):
             np.testing.assert_array_equal(result, wanted, strict=True)
 
 

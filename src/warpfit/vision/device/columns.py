@@ -8,7 +8,7 @@ import warpfit as wf
 from warpfit.ops.device.serial_sort import sort_serially
 from warpfit.vision.device.candidates import Candidates, Kept
 from warpfit.vision.device.rules import Rule
-from warpfit.vision.shapes.boxes import NOWHERE, Box
+from warpfit.vision.shapes.boxes import NOWHERE, Box, bits_of
 
 LANES = 8
 STRUCK_OUT = -math.inf  # the x2 of a box that no longer takes part, which then overlaps nothing
@@ -42,7 +42,7 @@ class Columns(NamedTuple):
     def any_near(self, first: wf.Int, core: Box, test: Callable[[Any], Any]) -> wf.Bool:
         """Of a vector of boxes, tests the place of each that reaches `core`, until one passes."""
         near = self.get(first, LANES).reaches(core)
-        lanes = sum(wf.uint32(x) << k for k, x in enumerate(near)) if any(near) else 0
+        lanes = bits_of(near) if any(near) else 0
         while lanes:
             if test(first + wf.trailing_zeros(lanes)):
                 return True

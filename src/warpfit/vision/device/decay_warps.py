@@ -18,13 +18,13 @@ from warpfit.ops.records import arrays_for, get, put
 from warpfit.ops.tiles import Tile
 from warpfit.vision.device.candidates import DROPPED, UNDECIDED, boxes_for
 from warpfit.vision.device.decay import OUT, Decay, Picks
-from warpfit.vision.device.neighbours import NOBODY, Walk
+from warpfit.vision.device.neighbours import NOBODY, Batch, Walk
 from warpfit.vision.device.ranking import InCells, Ranking, SpatialHash, enter_and_hash
+from warpfit.vision.shapes.boxes import bits_of
 
 THREADS = 128
 SORTING = Tile(256, 4)
-TESTS_FOR_A_PICK = 3  # for each box. The GPU makes them in about a sixth of the time that one block takes
-SPARE_TESTS = 1 << 24
+TESTS_FOR_A_PICK = 16  # for each box: the GPU makes them in half the time that one block takes for a pick
 
 
 class Board(NamedTuple):
@@ -43,6 +43,16 @@ class Board(NamedTuple):
     @property
     def out(self) -> wf.Int:
         return self.words.dtype(self.words.dtype.max)
+
+    def is_overdrawn(self) -> wf.Bool:
+        """The first picks take longest to find, so there is a loan to start with."""
+        n = len(self.words)
+        return wf.load(self.tallies, 0, order="volatile") > n * min(n // 4, 8192) + (1 << 22)
+
+    def give_up(self) -> None:
+        """From now on, a box that wakes is out."""
+        if not wf.atomic_exchange(self.gave_up, 0, 1):
+            wf.atomic_add(self.tallies, 0, 1 << 62)
 
     def read(self, i: wf.Int) -> wf.Int:
         return wf.load(self.words, i, order="volatile")
@@ -83,7 +93,7 @@ def pick_together(
             OUT,
         )
         if score < 0 and not is_out:  # it would rise
-            wf.store(board.gave_up, 0, 1, order="volatile")
+            board.give_up()
     wf.grid_barrier()
 
     is_busy = True
@@ -94,8 +104,6 @@ def pick_together(
             word = board.read(mine) if mine < n else board.out
             is_busy |= bool(wf.ballot(word < board.picked))
             awake = wf.ballot(word < board.picked and not _is_held_back(board, word, mine, rivals[mine]))
-            if wf.ballot(wf.load(board.gave_up, 0, order="volatile")):
-                return
             while awake:
                 i, awake = first + wf.trailing_zeros(awake) * warps, awake & awake - 1
                 _wake(decay, ranking, cells, board, wf.uint32(i), rivals, finals)
@@ -117,7 +125,11 @@ def _wake(
     finals: wf.Array,
 ) -> None:
     score, rival, tests = decay.first_score(i) + 0, board.last, 0
-    if ranking.states[i] == UNDECIDED:
+    if wf.ballot(board.is_overdrawn()):
+        score = OUT
+        if wf.lane_idx == 0:
+            board.give_up()
+    elif ranking.states[i] == UNDECIDED:
         score, rival, tests = _look_around(decay, ranking, cells, board, i)
     if wf.lane_idx == 0:
         word = board.out if score == OUT else min(wf.bitcast(score, board.words.dtype), board.read(i))
@@ -126,8 +138,7 @@ def _wake(
             wf.atomic_add(board.tallies, 1, 1)
         wf.store(board.words, i, word, order="volatile")
         rivals[i] = min(index_of(rival), len(finals) - 1)
-        if wf.atomic_add(board.tallies, 0, tests) > SPARE_TESTS + 256 * len(finals):
-            wf.store(board.gave_up, 0, 1, order="volatile")
+        wf.atomic_add(board.tallies, 0, tests)
 
 
 def _look_around(decay: Decay, ranking: Ranking, cells: SpatialHash, board: Board, i: wf.Int) -> Any:
@@ -146,15 +157,17 @@ def _look_around(decay: Decay, ranking: Ranking, cells: SpatialHash, board: Boar
             put(held, 0, kept[0])
             factor[0] = kept[1]
 
-    def visit(others: Any, boxes: Any, near: wf.Int) -> bool:
-        tests[0] += len(others) * wf.warp_size
-        while wf.ballot(near):
+    def visit(batch: Batch) -> bool:
+        tests[0] += len(batch.ranks) * wf.warp_size
+        near = batch.near
+        words = [board.read(x) if near[k] and x != i else board.out for k, x in enumerate(batch.ranks)]
+        left = bits_of([word != board.out for word in words])
+        while wf.ballot(left):
             standing, its_factor, is_next = last, decay.score_type(1), False
-            if near:
-                k, near = wf.trailing_zeros(near), near & near - 1
-                word = board.out if others[k] == i else board.read(others[k])
-                standing = board.standing(word, others[k])
-                its_factor = 1 if word == board.out else decay.factor(box, boxes[k])
+            if left:
+                k, left = wf.trailing_zeros(left), left & left - 1
+                word, its_factor = words[k], decay.factor(box, batch.boxes[k])
+                standing = board.standing(word, batch.ranks[k])
                 if its_factor < 1 and word < board.picked:
                     put(rival, 0, min(get(rival, 0), standing))
                 is_next = its_factor < 1 and word >= board.picked and (is_first or standing > get(done, 0))

@@ -7,7 +7,7 @@ import warpfit as wf
 from warpfit.vision.device.candidates import Boxes
 from warpfit.vision.device.ranking import SpatialHash
 from warpfit.vision.device.spatial_hash import Window, bucket_of, reach_of
-from warpfit.vision.shapes.boxes import Box
+from warpfit.vision.shapes.boxes import Box, bits_of
 
 NOBODY = 0xFFFFFFFF  # a rank below all
 AT_ONCE = 2  # boxes that a lane takes in a step
@@ -16,13 +16,37 @@ BOXES_FOR_A_CELL = 4  # looking one up costs about as much as testing these
 MOST_CELLS = 1 << 24
 
 
+class Batch(NamedTuple):
+    """What a lane has loaded in one step. Nothing waits for those loads until `near` is asked."""
+
+    ranks: Any
+    boxes: Any
+    core: Box
+    limit: wf.Int
+
+    @property
+    def near(self) -> Any:
+        return [(x < self.limit) & self.boxes[k].reaches(self.core) for k, x in enumerate(self.ranks)]
+
+    def passing(self, near: Any, test: Callable[[Any, Any], Any], is_costly: bool) -> wf.Int:
+        """A bit for each that is near, and whose rank and box pass. Lanes take a costly test side by side."""
+        passed, left = wf.uint32(0), bits_of(near)
+        while is_costly and left:
+            k, left = wf.trailing_zeros(left), left & left - 1
+            passed |= wf.uint32(test(self.ranks[k], self.boxes[k])) << k
+        for j, box in enumerate(self.boxes):
+            if not is_costly and near[j] and test(self.ranks[j], box):
+                passed |= 1 << j
+        return passed
+
+
 class Walk(NamedTuple):
     """Better boxes come first, and one may come twice. Its methods give True as soon as `visit` does."""
 
     box: Box
     share: wf.Float
     limit: Callable[[], Any]  # only better ranks than this are wanted
-    visit: Callable[[Any, Any, Any], Any]  # takes a lane's ranks and boxes, and a bit for each that is near
+    visit: Callable[[Batch], Any]
 
     def through(self, everyone: Boxes, cells: SpatialHash | None) -> wf.Bool:
         if cells is None:
@@ -30,7 +54,7 @@ class Walk(NamedTuple):
         grid_count, finest = wf.load(cells.summary, 0, lanes=2)
         reach = reach_of(self.box, self.share, finest)
         for first in range(0, grid_count, wf.warp_size):
-            grid = cells.grids[min(first + wf.lane_idx, grid_count - 1)]
+            grid = cells.grids[first + wf.lane_idx]
             window, is_wanted = reach.window(grid), first + wf.lane_idx < grid_count and reach.includes(grid)
             size = wf.uint32(min(window.size, MOST_CELLS) if is_wanted else 0)
             total = wf.warp_sum(size)
@@ -92,23 +116,5 @@ class Walk(NamedTuple):
             unfinished = wf.ballot(start < stop)
         return False
 
-    def offer(self, others: Any, boxes: Any) -> wf.Bool:
-        core = self.box.core(self.share)
-        near = [(other < self.limit()) & box.reaches(core) for other, box in zip(others, boxes, strict=True)]
-        return self.visit(others, boxes, sum(wf.uint32(x) << k for k, x in enumerate(near)))
-
-
-def passing(
-    near: wf.Int, others: Any, boxes: Any, test: Callable[[Any, Any], Any], is_costly: bool
-) -> wf.Int:
-    """Of the bits of `near`, those whose rank and box pass. Lanes take a costly test side by side."""
-    passed = wf.uint32(0)
-    if is_costly:
-        while near:
-            k, near = wf.trailing_zeros(near), near & near - 1
-            passed |= wf.uint32(test(others[k], boxes[k])) << k
-        return passed
-    for k, box in enumerate(boxes):
-        if near & 1 << k and test(others[k], box):
-            passed |= 1 << k
-    return passed
+    def offer(self, ranks: Any, boxes: Any) -> wf.Bool:
+        return self.visit(Batch(ranks, boxes, self.box.core(self.share), self.limit()))

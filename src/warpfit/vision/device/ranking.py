@@ -24,6 +24,7 @@ from warpfit.vision.shapes.boxes import NOWHERE
 COUNTED_AT_ONCE = 8
 UNSEARCHED = 0  # the bucket of the boxes that can suppress nothing
 MOST_BUCKETS = 1 << 22
+COPIES = 16  # of the flags that every thread sets, so that their stores do not queue
 
 
 class InCells(NamedTuple):
@@ -114,7 +115,10 @@ def enter_and_hash(given: Any, ranking: Ranking, in_cells: InCells) -> SpatialHa
     n, (bucket_bits, tile) = len(ranking.states), in_cells
     buckets, most_grids = min(2 * covering(n), 1 << bucket_bits, MOST_BUCKETS), grid_count(given.real)
     spans, summary = wf.scratch(wf.uint32, (buckets, 2), zeroed=True), wf.scratch(wf.int32, 2, zeroed=True)
-    grids, in_use = wf.scratch(wf.int32, most_grids), wf.scratch(wf.uint32, most_grids, zeroed=True)
+    grids, in_use = (
+        wf.scratch(wf.int32, most_grids, zeroed=True),
+        wf.scratch(wf.uint8, (COPIES, most_grids), zeroed=True),
+    )
     cells = SpatialHash(wf.scratch(wf.uint32, n), ranking.boxes.like(n), spans, grids, summary)
     homes, sorted_homes = wf.scratch(wf.uint32, n), wf.scratch(wf.uint32, n)
     if given.rule.least_share(given.rule.least_threshold) < AMPLE_SHARE:
@@ -154,14 +158,13 @@ def find_homes(given: Any, ranking: Ranking, cells: SpatialHash, homes: wf.Array
         if state == UNDECIDED:
             grid, bucket = home_of(box, cells.summary[1], len(cells.spans))
             homes[rank] = cells.bucket_for(bucket)
-            if not wf.load(in_use, grid, order="volatile"):
-                wf.store(in_use, grid, 1, order="volatile")
+            wf.store(in_use, (wf.block_idx.x % COPIES, grid), 1, order="volatile")
 
 
 @wf.kernel(checked=False)
 def fill_cells(ranking: Ranking, cells: SpatialHash, homes: wf.Array, in_use: wf.Array) -> None:
-    for grid in wf.grid(len(in_use)):
-        if in_use[grid]:
+    for grid in wf.grid(len(cells.grids)):
+        if sum(in_use[k, grid] for k in range(COPIES)):
             cells.grids[wf.atomic_add(cells.summary, 0, 1)] = grid
     for i in wf.grid(len(homes)):
         if i >= ranking.size:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.vision.device.candidates import DROPPED, KEPT, UNDECIDED
-from warpfit.vision.device.neighbours import NOBODY, Walk, passing
+from warpfit.vision.device.neighbours import NOBODY, Batch, Walk
 from warpfit.vision.device.ranking import Ranking, SpatialHash
 from warpfit.vision.device.rules import Rule
 from warpfit.vision.shapes.boxes import Box
@@ -21,7 +21,7 @@ class Search(NamedTuple):
     def is_suppressed_by(self, box: Box) -> wf.Bool:
         return self.rule.suppresses(box, self.box, self.rule.threshold_for(self.box))
 
-    def walk(self, limit: Callable[[], Any], visit: Callable[[Any, Any, Any], Any]) -> wf.Bool:
+    def walk(self, limit: Callable[[], Any], visit: Callable[[Batch], Any]) -> wf.Bool:
         return Walk(self.box, self.rule.share(self.box), limit, visit).through(self.ranking.boxes, self.cells)
 
     def finds_a_kept_suppressor(self, state_of: Callable[[Any], Any]) -> wf.Bool:
@@ -40,16 +40,17 @@ class Search(NamedTuple):
                 return False
             return self.is_suppressed_by(box)
 
-        def visit(others: Any, boxes: Any, near: wf.Int) -> wf.Bool:
+        def visit(batch: Batch) -> wf.Bool:
             if poll():
                 return True
-            if not wf.ballot(near):
+            near = batch.near
+            if not wf.ballot(any(near)):
                 return False
-            suppressors = passing(near, others, boxes, may_suppress, self.rule.is_costly)
+            suppressors = batch.passing(near, may_suppress, self.rule.is_costly)
             while wf.ballot(suppressors):
                 if suppressors and pending[0] == NOBODY:
                     pending[0], suppressors = (
-                        others[wf.trailing_zeros(suppressors)],
+                        batch.ranks[wf.trailing_zeros(suppressors)],
                         suppressors & suppressors - 1,
                     )
                 if wf.ballot(suppressors) and poll():
@@ -71,9 +72,9 @@ class Search(NamedTuple):
         def suppresses(other: wf.Int, box: Box) -> wf.Bool:
             return self.ranking.states[other] == KEPT and self.is_suppressed_by(box)
 
-        def visit(others: Any, boxes: Any, near: wf.Int) -> wf.Bool:
-            found = passing(near, others, boxes, suppresses, self.rule.is_costly)
-            best[0] = wf.warp_min(min([x if found & 1 << k else best[0] for k, x in enumerate(others)]))
+        def visit(batch: Batch) -> wf.Bool:
+            found = batch.passing(batch.near, suppresses, self.rule.is_costly)
+            best[0] = wf.warp_min(min([x if found & 1 << k else best[0] for k, x in enumerate(batch.ranks)]))
             return False
 
         self.walk(lambda: best[0], visit)

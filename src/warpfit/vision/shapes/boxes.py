@@ -1,7 +1,7 @@
 """Upright boxes, for scalars and vectors alike. Every other shape is found by the one that bounds it."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.vision.shapes.gaussians import Gaussian, of_rectangle
@@ -79,6 +79,10 @@ def clamp(value: wf.Vector, low: wf.Vector, high: wf.Vector) -> wf.Vector:
 def unless_noise(share: wf.Float) -> wf.Float:
     """Shapes that only touch must give 0, or a threshold of 0 would suppress them."""
     return min(share, 1) if share > (2.0**-40 if share.dtype == wf.float64 else 2.0**-20) else 0
+
+
+def bits_of(flags: Any) -> wf.Int:
+    return sum(wf.uint32(x) << k for k, x in enumerate(flags))
 
 
 def total(lanes: wf.Vector) -> wf.Float:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import warpfit as wf
-from warpfit.vision.shapes.boxes import Box
+from warpfit.vision.shapes.boxes import Box, bits_of
 
 BITS = 64
 MOST_PIXELS = (1 << 31) - 1
@@ -67,7 +67,7 @@ def _word(row: wf.Array, start: wf.Int) -> wf.Int:
     for piece in range(0, BITS, 16):
         are_set = _is_set(wf.load(row, start + piece, lanes=16))
         if any(are_set):  # most of a mask is empty
-            word |= wf.uint64(sum(wf.uint32(x) << k for k, x in enumerate(are_set))) << piece
+            word |= wf.uint64(bits_of(are_set)) << piece
     return word
 
 
