@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import warpfit as wf
 from warpfit.vision.device.candidates import Boxes
 from warpfit.vision.device.ranking import SpatialHash
-from warpfit.vision.device.spatial_hash import Window, bucket_of, reach_of
+from warpfit.vision.device.spatial_hash import bucket_of, reach_of
 from warpfit.vision.shapes.boxes import Box, bits_of
 
 NOBODY = 0xFFFFFFFF  # a rank below all
@@ -51,17 +51,21 @@ class Walk(NamedTuple):
     def through(self, everyone: Boxes, cells: SpatialHash | None) -> wf.Bool:
         if cells is None:
             return self.through_all(everyone, AT_ONCE_WITHOUT_CELLS)
-        grid_count, finest = wf.load(cells.summary, 0, lanes=2)
-        reach = reach_of(self.box, self.share, finest)
-        for first in range(0, grid_count, wf.warp_size):
-            grid = cells.grids[first + wf.lane_idx]
-            window, is_wanted = reach.window(grid), first + wf.lane_idx < grid_count and reach.includes(grid)
+        windows, first = wf.shared(wf.uint32, (wf.warp_count(), wf.warp_size, 4))[wf.warp_idx], wf.int32(0)
+        while first < cells.summary[0]:
+            number, reach = first + wf.int32(wf.lane_idx), reach_of(self.box, self.share, cells.summary[1])
+            grid = cells.grids[number]
+            window, is_wanted = reach.window(grid), (number < cells.summary[0]) & reach.includes(grid)
             size = wf.uint32(min(window.size, MOST_CELLS) if is_wanted else 0)
             total = wf.warp_sum(size)
             if total >= min(self.limit() // BOXES_FOR_A_CELL, MOST_CELLS):
                 return self.through_all(everyone, AT_ONCE)
-            if self.through_windows(cells, grid, window, size, total):
+            wf.warp_barrier()
+            wf.store(windows, (wf.lane_idx, 0), wf.vector(*[wf.uint32(x) for x in (grid, *window[:3])]))
+            wf.warp_barrier()
+            if self.through_windows(cells, windows, size, total):
                 return True
+            first += wf.warp_size
         return False
 
     def through_all(self, everyone: Boxes, at_once: int) -> wf.Bool:
@@ -73,19 +77,18 @@ class Walk(NamedTuple):
             first += at_once * wf.warp_size
         return False
 
-    def through_windows(
-        self, cells: SpatialHash, grid: wf.Int, window: Window, size: wf.Int, total: wf.Int
-    ) -> wf.Bool:
+    def through_windows(self, cells: SpatialHash, windows: wf.Array, size: wf.Int, total: wf.Int) -> wf.Bool:
         """Each lane brings one, and their cells are dealt out to all the lanes."""
-        for batch in range(0, total, wf.warp_size):
-            number, holder, place = wf.uint32(batch + wf.lane_idx), wf.int32(0), wf.uint32(0)
+        number = wf.uint32(wf.lane_idx)
+        while wf.ballot(number < total):
+            holder, place = wf.int32(0), wf.uint32(0)
             holders, before = wf.ballot(size), wf.uint32(0)
             while holders:
                 lane, holders = wf.int32(wf.trailing_zeros(holders)), holders & holders - 1
                 if number >= before:
                     holder, place = lane, number - before
                 before += wf.shuffle(size, lane)
-            held, left, columns, top = [wf.shuffle(wf.uint32(x), holder) for x in (grid, *window[:3])]
+            held, left, columns, top = wf.load(windows, (holder, 0), lanes=4)
             start, stop = wf.uint32(0), wf.uint32(0)
             if number < total:
                 row, column = divmod(place, max(columns, 1))
@@ -93,6 +96,7 @@ class Walk(NamedTuple):
                 start, stop = wf.load(cells.spans, (cells.bucket_for(bucket), 0), lanes=2)
             if self.through_spans(cells, start, stop):
                 return True
+            number += wf.warp_size
         return False
 
     def through_spans(self, cells: SpatialHash, start: wf.Int, stop: wf.Int) -> wf.Bool:
