@@ -145,7 +145,9 @@ def test_a_jetson_gets_nothing_that_cuda_10_lacks(tmp_path, dtype):
 
 @needs_nvcc
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [x for x in own_operators() if x not in ("reduce", "scan")])
+@pytest.mark.parametrize(
+    "name", [x for x in own_operators() if not x.startswith(("reduce", "scan", "suppress"))]
+)
 def test_operators_for_the_oldest_chip_build_as_cxx14(export, tmp_path, name):
     _, source = export(
         name, nvrtc.supported_architectures()[0].replace("sm_50", "sm_53"), "--dtype", "float16"

@@ -1,5 +1,7 @@
 """Each exported operator, at a length of each class, against NumPy or the stored answers."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from detections import LISTS, edge_cases, load_list, plain_soft_nms
@@ -100,15 +102,29 @@ def test_a_head(built):
 
 
 @slow
+def test_a_rule_of_ones_own(built):
+    file, keep = Path(__file__).parents[2] / "examples" / "centre_nms.py", np.empty(3, np.int64)
+    function = built("suppress", "--op", f"{file}:too_close", "--op", f"{file}:square")
+    count = function(items=np.float32([[0, 0], [1, 1], [5, 0]]), scores=np.float32([1, 3, 2]), keep=keep)
+    assert keep[:count].tolist() == [1, 2]
+
+
+@slow
 def test_rotated_boxes(built):
     data, options = load_oriented("faces_5k_a"), ("--arg", "box_format='cxcywha'", "--arg")
     arrays, keep = {x: data[x] for x in ("boxes", "scores")}, np.empty(5000, np.int64)
-    built("nms_padded", *options, "boxes=float32[:,5]")(
+    built("nms_padded", *options, "boxes=float32[n,5]")(
         **arrays, iou_threshold=0.45, keep=keep, count=np.empty((), "i8")
     )
     assert_array_equal(keep[keep >= 0], data["keep"])
 
-    detect = built("multiclass_nms", *options, "boxes=float32[:,:,5]", "--arg", "score_threshold=float32[:]")
+    detect = built(
+        "multiclass_nms",
+        *options,
+        "boxes=float32[images,anchors,5]",
+        "--arg",
+        "score_threshold=float32[classes]",
+    )
     out = {"out_count": np.empty(1, "i8"), "out_boxes": np.empty((1, 2000, 5), "f4")}
     out |= {
         f"out_{x}": np.empty((1, 2000), "f4" if x == "scores" else "i8")

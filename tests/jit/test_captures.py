@@ -17,6 +17,7 @@ from jit import scripts
 import warpfit as wf
 from warpfit.errors import ArgumentError
 from warpfit.jit import dispatch
+from warpfit.language import captures
 
 SCALE = 2
 
@@ -278,3 +279,19 @@ def test_ever_new_constants_are_warned_of_and_forgotten(monkeypatch):
         assert [compiled(len, str(k)) for k in range(9)] == [1] * 9
     assert len(caught) == 1
     assert len(compiled.dispatcher._routes) == 4
+
+
+class Step(NamedTuple):
+    apply: Any
+    amount: Any
+
+
+def test_a_record_that_holds_a_function_is_not_built_again_at_each_call():
+    @wf.program
+    def stepped(x: int) -> int:
+        step = Step(lambda y: y + 1, Step(np.mean, x))
+        return step.apply(step.amount.amount)
+
+    assert [stepped(1), stepped(2)] == [2, 3]
+    (route,) = stepped.dispatcher._routes.values()
+    assert not any(isinstance(x, captures.Result) for x in route.captures.facts.values())

@@ -169,9 +169,8 @@ def test_what_a_device_lacks_is_refused_by_name(lacking):
 @pytest.mark.slow
 def test_nms_needs_neither_float64_nor_wide_atomics(lacking):
     lacking("cl_khr_fp64", "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics")
-    for example in OPERATORS["batched_nms"]:
-        if example in ("5,000 float32 boxes", "100,000 float16 boxes"):
-            assert "double" not in example.compile("opencl").source
+    for example in OPERATORS["nms"][-3], *OPERATORS["batched_nms"][4:7:2]:
+        assert "double" not in example.compile("opencl").source, example
 
 
 def test_division_is_exact_where_the_device_does_not_promise_it(lacking):

@@ -48,7 +48,12 @@ from warpfit.plan import gpu_count
     "--dtype", type=click.Choice(list(t.BY_NAME)), help="Of an operator's input. [default: float32]"
 )
 @click.option("--rows", is_flag=True, help="Make an array operator work on each row of a matrix.")
-@click.option("--op", metavar="FILE.py:NAME", help="The function that reduce or scan combines elements with.")
+@click.option(
+    "--op",
+    metavar="FILE.py:NAME",
+    multiple=True,
+    help="For each function that the operator takes, such as what reduce combines with, or suppress's rule.",
+)
 def export(
     subject: str,
     target: str | None,
@@ -58,7 +63,7 @@ def export(
     strides: tuple[str, ...],
     dtype: str | None,
     rows: bool,
-    op: str | None,
+    op: tuple[str, ...],
 ) -> None:
     """Write a C header and a .cu, .hip or .c file that build with no warpfit.
 
@@ -107,29 +112,35 @@ def _function(subject: str) -> tuple[str, Function]:
 
 
 def _call_of(
-    operator: Operator[...], arguments: Arguments, dtype: str | None, rows: bool, op: str | None
+    operator: Operator[...], arguments: Arguments, dtype: str | None, rows: bool, op: tuple[str, ...]
 ) -> Call:
     name, functions = operator.name, [k for k, x in operator.parameters.items() if x.kind == "function"]
     if rows and "..." not in operator.template:
         raise ArgumentError(f"{name} does not work on rows; leave out --rows")
     if dtype and "=T[" not in operator.template:
         raise ArgumentError(f"{name} has no template with a T in it; describe its arrays with --arg")
-    if bool(op) != bool(functions):
-        remedy = "give --op FILE.py:NAME and --arg identity=NUMBER" if functions else "leave out --op"
-        raise ArgumentError(f"{name} takes {'a' if functions else 'no'} function; {remedy}")
+    if op and not functions:
+        raise ArgumentError(f"{name} takes no function; leave out --op")
+    if not sum(not operator.parameters[x].is_optional for x in functions) <= len(op) <= len(functions):
+        raise ArgumentError(
+            f"{name} takes a function; give --op FILE.py:NAME for {', then '.join(functions)}"
+        )
     own = Template.of(operator, dtype or "float32", rows).arguments
-    call = arguments.call(name, operator, own | {x: _read_op(op) for x in functions if op})
+    call = arguments.call(name, operator, own | dict(zip(functions, map(_read_op, op), strict=False)))
     for parameter, spec in own.items():
         found = call.specs[parameter]
-        if isinstance(spec, ArraySpec) and getattr(found, "shape", None) != spec.shape:
+        if isinstance(spec, ArraySpec) and _named_axes(found) != _named_axes(spec):
             raise ArgumentError(f"--arg cannot make {parameter} {found}; it is {spec}, in some dtype")
     return call
+
+
+def _named_axes(spec: Any) -> list[Any] | None:
+    """A number of columns can go with another argument, so the operator judges that."""
+    return [isinstance(x, int) or x for x in spec.shape] if isinstance(spec, ArraySpec) else None
 
 
 def _read_op(spelled: str) -> Any:
     python = FILE_AND_NAME.fullmatch(spelled)
     if not (python and python[2] and callable(op := getattr(import_file(Path(python[1])), python[2], None))):
-        raise ArgumentError(
-            f"--op {spelled} is no function; give FILE.py:NAME, of one that takes two numbers"
-        )
+        raise ArgumentError(f"--op {spelled} is no function; give FILE.py:NAME, of a plain Python one")
     return op

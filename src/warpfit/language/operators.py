@@ -14,7 +14,7 @@ from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a, checks, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.view import View
-from warpfit.ir.visit import contains
+from warpfit.ir.visit import contains, walk
 from warpfit.language import values as v
 from warpfit.language.context import Callee, Context
 from warpfit.language.methods import own_method, own_operator
@@ -248,6 +248,8 @@ def indices(index: Value) -> list[a.Operand | slice]:
 def subscript(cx: Context, owner: Value, index: Value) -> Value:
     if isinstance(owner, View):
         view = owner.subscript(indices(index), cx.subscript_at)
+        if cx.side == "kernel" and any(isinstance(x, slice) for x in v.as_tuple(index)):
+            view = view.map(partial(_named_if_clamped, cx, view.buffer.name))
         return view if view.ndim else read(cx, view)
     if isinstance(owner, Callee):
         return owner.lower_subscript(cx.frozen("grid", index))
@@ -282,6 +284,12 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         return select(cx, a.compare(Op.LT, position, middle), among(start, middle), among(middle, stop))
 
     return among(0, len(items))
+
+
+def _named_if_clamped(cx: Context, array: str, value: n.Expr) -> n.Expr:
+    """Or a slice's bounds would be worked out again in every access."""
+    is_clamped = any(isinstance(x, n.Apply) and x.op is Op.SELECT for x in walk(value))
+    return cx.let(f"{array}_slice", value) if is_clamped else value
 
 
 def evaluated(cx: Context, value: Value) -> Value:

@@ -13,7 +13,7 @@ from warpfit.vision.shapes.measures import MeasureName
 Combination = Literal["enclose", "average"]
 
 _TEMPLATE = "boxes=T[n,4] scores=T[n] threshold=0.5 -> [n] [n] [n,4]"
-_EXAMPLES = [{"n": n, "idxs": "int64[n]", "measure": "ios"} for n in (5000, 100_000)]
+_EXAMPLES = [{"n": 5000, "idxs": "int64[n]", "measure": "ios"}]
 
 
 class Merged(NamedTuple):

@@ -18,9 +18,8 @@ _EXAMPLES: list[dict[str, Any]] = [
     {"n": n, "dtype": x} for n in (100, 5000, 100_000, 1_000_000) for x in FLOATS
 ]
 _TURNED = [
-    {"n": n, "boxes": f"float32[n,{columns}]", "box_format": name}
+    {"n": 100_000, "boxes": f"float32[n,{columns}]", "box_format": name}
     for name, columns in (("cxcywha", 5), ("quad", 8), ("xyzwlha", 7))
-    for n in (5000, 100_000)
 ]
 
 

@@ -21,7 +21,7 @@ Method = Literal["linear", "gaussian"]
 _TEMPLATE = (
     "boxes=T[n,4] scores=T[n] method sigma iou_threshold score_threshold -> [max_detections] [max_detections]"
 )
-_EXAMPLES = [{"n": n, "dtype": dtype} for n in (100, 5000) for dtype in FLOATS]
+_EXAMPLES = [{"n": 100, "dtype": dtype} for dtype in FLOATS] + [{"n": 5000, "dtype": "float32"}]
 
 
 class Selection(NamedTuple):

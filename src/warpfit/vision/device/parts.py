@@ -44,10 +44,18 @@ def deal(given: Candidates, dealt: Deal, owners: wf.Array | None) -> None:
             0 if labels is None else int(wf.uint64(scrambled(as_label(labels[i]))) * (len(starts) - 2) >> 32)
         )
 
+    if owners is not None:
+        for i in range(len(owners)):
+            owners[i] = i
+    if labels is None:  # a count in memory would make each step wait for the last
+        count = 0
+        for i in range(len(given.scores)):
+            dealt.sources[count] = i
+            count += given.passes(i)
+        starts[1] = count
+        return
     for i in range(len(given.scores)):
         starts[part_of(i) + 2] += given.passes(i)
-        if owners is not None:
-            owners[i] = i
     for part in range(2, len(starts)):
         starts[part] += starts[part - 1]
     for i in range(len(given.scores)):

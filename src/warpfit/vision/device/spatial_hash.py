@@ -13,8 +13,9 @@ import warpfit as wf
 from warpfit.vision.shapes.boxes import Box
 
 LEVELS_TO_AN_ASPECT = 5
-MOST_ASPECT = 7
-ASPECTS = 2 * MOST_ASPECT + 2
+ASPECT_BITS = 4
+ASPECTS = 1 << ASPECT_BITS
+MOST_ASPECT = ASPECTS // 2 - 1
 SAMPLES = 128
 AMPLE_SHARE = 0.25  # from here up, a box's neighbours are never much smaller than it
 
@@ -57,9 +58,11 @@ def grid_count(real: wf.DType) -> int:
 
 def levels_of(grid: wf.Int) -> tuple[wf.Int, wf.Int]:
     """Of the width and the height. A grid's number holds the greater, and how they differ."""
-    level, aspect = divmod(wf.uint32(grid), ASPECTS)
-    wider = (wf.int32(aspect) - MOST_ASPECT) * LEVELS_TO_AN_ASPECT
-    return wf.int32(level) + min(wider, 0), wf.int32(level) - max(wider, 0)
+    level, wider = (
+        wf.int32(grid) >> ASPECT_BITS,
+        ((wf.int32(grid) & ASPECTS - 1) - MOST_ASPECT) * LEVELS_TO_AN_ASPECT,
+    )
+    return level + min(wider, 0), level - max(wider, 0)
 
 
 def home_of(box: Box, finest: wf.Int, buckets: wf.Int) -> tuple[wf.Int, wf.Int]:
@@ -69,9 +72,13 @@ def home_of(box: Box, finest: wf.Int, buckets: wf.Int) -> tuple[wf.Int, wf.Int]:
         max(level_of(stop - start), level_of(start) - _float_layout(real)[0] - 1, finest)
         for start, stop in ((box.x1, box.x2), (box.y1, box.y2))
     ]
-    aspect = min(wf.int32(wf.uint32(abs(across - down)) // LEVELS_TO_AN_ASPECT), MOST_ASPECT)
-    grid = max(across, down) * ASPECTS + MOST_ASPECT + (aspect if across > down else -aspect)
-    across, down = levels_of(grid)
+    grid = max(across, down) * ASPECTS + MOST_ASPECT
+    if abs(across - down) < LEVELS_TO_AN_ASPECT:
+        across = down = max(across, down)
+    else:
+        aspect = min(abs(across - down) // LEVELS_TO_AN_ASPECT, MOST_ASPECT)
+        grid += aspect if across > down else -aspect
+        across, down = levels_of(grid)
     column, row = _cell(box.x1 * _cells_per_unit(across, real)), _cell(box.y1 * _cells_per_unit(down, real))
     return grid, bucket_of(grid, column, row, box.label, buckets)
 

@@ -11,6 +11,7 @@ from warpfit.vision.device.spatial_hash import (
     AMPLE_SHARE,
     SAMPLES,
     Survey,
+    Window,
     bucket_of,
     grid_count,
     home_of,
@@ -18,9 +19,10 @@ from warpfit.vision.device.spatial_hash import (
     sampled,
     surveyed,
 )
-from warpfit.vision.shapes.boxes import NOWHERE, Box
+from warpfit.vision.shapes.boxes import NOWHERE, Box, bits_of
 
 MOST_IN_ONE_BUCKET = 512  # so few are quicker to test than to find
+SHORT_SPAN, QUEUE = 8, 128  # vectors
 
 
 class Shelves(NamedTuple):
@@ -60,7 +62,9 @@ class Shelves(NamedTuple):
             boxes.put(place, box_at(i) if homes[i] < buckets else NOWHERE)
             placed(i, place)
         boxes.clear_lanes(count)
-        return Table(boxes, starts, grids[:used], finest, rule)
+        for k in range(used, used + LANES):
+            grids[k] = 0
+        return Table(boxes, starts, grids, used, finest, rule)
 
 
 def shelves_for(given: Any, places: wf.Int) -> Shelves:
@@ -82,6 +86,7 @@ class Table(NamedTuple):
     boxes: Columns
     starts: wf.Array  # of each bucket, and the end of the last
     grids: wf.Array  # those in use
+    grid_count: wf.Int
     finest: wf.Int
     rule: Rule
 
@@ -91,24 +96,47 @@ class Table(NamedTuple):
     def strike_out(self, place: wf.Int) -> None:
         self.boxes.corners[2, place] = STRUCK_OUT
 
-    def for_vectors_near(self, box: Box, visit: Callable[[Any], Any]) -> None:
-        """Gives the first place of each. They may run on into other buckets, and a box may come twice."""
+    def for_spans_near(self, box: Box, visit: Callable[[Any, Any], Any]) -> None:
+        """Gives the start and the stop of each run of places. A box may come twice."""
         if self.rule.is_inert(box):
             return
         buckets, reach = len(self.starts) - 1, reach_of(box, self.rule.share(box), self.finest)
-        for grid in self.grids:
-            if reach.includes(grid):
-                window = reach.window(grid)
+        for group in range(0, self.grid_count, LANES):
+            grids = wf.load(self.grids, group, lanes=LANES)
+            windows, wanted = reach.window(grids), bits_of(reach.includes(grids))
+            wanted &= (1 << min(self.grid_count - group, LANES)) - 1
+            while wanted:
+                k, wanted = wf.trailing_zeros(wanted), wanted & wanted - 1
+                window = Window(*[x[k] for x in windows])
                 takes_all = window.size >= wf.float32(buckets)
                 for row in range(window.top, window.top + (1 if takes_all else window.rows)):
-                    first = 0 if takes_all else bucket_of(grid, window.left, row, box.label, buckets)
+                    first = 0 if takes_all else bucket_of(grids[k], window.left, row, box.label, buckets)
                     stop = buckets if takes_all else first + int(window.columns)
                     while stop > 0:  # twice if the row runs round the end
-                        for place in range(self.starts[first], self.starts[min(stop, buckets)], LANES):
-                            visit(place)
+                        visit(self.starts[first], self.starts[min(stop, buckets)])
                         first, stop = 0, stop - buckets
                 if takes_all:
-                    break
+                    return
+
+    def for_vectors_near(self, box: Box, visit: Callable[[Any], Any]) -> None:
+        """Gives the first place of each. Short spans are queued, which spares each a mispredicted branch."""
+        queue, queued = wf.local(wf.uint32, QUEUE + SHORT_SPAN), wf.local(wf.uint32, 1)
+        queued[0] = 0
+
+        def visit_span(start: wf.Int, stop: wf.Int) -> None:
+            if self.rule.is_costly or stop - start > SHORT_SPAN * LANES or queued[0] > QUEUE:
+                for first in range(start, stop, LANES):
+                    visit(first)
+            else:
+                wf.store(
+                    queue, queued[0], start + wf.vector(*[wf.uint32(k * LANES) for k in range(SHORT_SPAN)])
+                )
+                queued[0] += (stop - start + LANES - 1) // LANES
+
+        self.for_spans_near(box, visit_span)
+        if not self.rule.is_costly:
+            for k in range(queued[0]):
+                visit(queue[k])
 
     def for_boxes_near(self, box: Box, visit: Callable[[Any], None]) -> None:
         def visit_all(place: wf.Int) -> bool:
