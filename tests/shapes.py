@@ -150,6 +150,10 @@ def measures(boxes, box_format, measure):
         return 1 - np.sqrt(np.maximum(-np.expm1(-distance), 0))
     z = corners @ [1, 1j]
     overlaps, sizes = np.array([_overlaps(one, z) for one in z]), _areas(z - z[:, :1])
+    edges = np.roll(z, -1, 1) - z
+    depths = (edges.conj()[:, None, :, None] * (z[:, None] - z[:, None, :, None])).imag
+    is_outside = ((depths <= 0).all(3) & (edges != 0)[:, None]).any(2)
+    overlaps[is_outside | is_outside.T] = 0  # where clipping leaves only noise
     if box_format == "xyzwlha" and measure != "bev":
         centre, height = boxes[:, [2, 5]].astype(np.float64).T
         shared = np.minimum.outer(*[centre + height / 2] * 2) - np.maximum.outer(*[centre - height / 2] * 2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from every_target import TARGETS
-from hypothesis import HealthCheck, given, settings, strategies as st
+from hypothesis import HealthCheck, Phase, given, settings, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from shapes import (
     FLAT,
@@ -101,7 +101,13 @@ def test_matrices(target, box_format, measure):
 
 @pytest.mark.unchecked
 @each_kind
-@settings(max_examples=6, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=6,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
+)
 @given(
     seed=st.integers(0, 2**32),
     sizes=st.sampled_from([1, 5]),
@@ -113,14 +119,11 @@ def test_every_outcome(
     target, always_in_cells, box_format, measure, seed, sizes, thinness, offset, threshold
 ):
     rng, options = np.random.default_rng(seed), {"box_format": box_format, "measure": measure}
-    boxes = clusters(330, box_format, rng, sizes, thinness, offset)
+    boxes = clusters(560 if target.is_cpu else 330, box_format, rng, sizes, thinness, offset)
     pairs = measures(boxes, box_format, measure)
-    is_close_call = (abs(pairs - threshold) < 3 * TOLERANCE) & (pairs > 1e-12)
-    threshold += 3 * TOLERANCE * (measure == "probiou" and not threshold)  # which is never quite 0
-    if measure == "probiou":
-        is_close_call = abs(pairs - threshold) < TOLERANCE
-    clear = ~np.triu(is_close_call).any(0)
-    boxes, pairs = boxes[clear], np.where(pairs > 1e-12, pairs, 0)[clear][:, clear]
+    threshold += 3 * TOLERANCE * (measure == "probiou")  # which is never quite 0
+    clear = ~np.triu((abs(pairs - threshold) < TOLERANCE) & (pairs != 0)).any(0)
+    boxes, pairs = boxes[clear], pairs[clear][:, clear]
     scores, classes = rng.integers(1, 99, len(boxes)).astype(np.float32), rng.integers(0, 2, len(boxes))
 
     keep, owners = greedy_groups(pairs > threshold, scores, classes)
