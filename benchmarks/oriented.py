@@ -115,10 +115,8 @@ def beside_sahi() -> None:
 
     data = load_oriented("sliced_a")
     boxes, scores, classes = data["boxes"], data["scores"], data["classes"]
-    ours, rows = (
-        partial(wf.merge_boxes, boxes, scores, 0.5, idxs=classes, measure="ios"),
-        np.c_[boxes, scores, classes],
-    )
+    ours = partial(wf.merge_boxes, boxes, scores, 0.5, idxs=classes, measure="ios")
+    rows = np.c_[boxes, scores, classes]
     np.testing.assert_array_equal(ours().owners, data["greedy_owner"])
     objects = [ObjectPrediction(x[:4], int(x[5]), str(x[5]), score=x[4]) for x in rows.tolist()]
     theirs = {

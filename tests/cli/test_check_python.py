@@ -275,7 +275,7 @@ def test_an_operator_is_checked_in_each_dtype():
     Path("soft_nms").mkdir()
     found = verdicts("soft_nms", chip="H100")
     assert {verdict["status"] for verdict in found} == {"ok"}
-    assert len({verdict["call"] for verdict in found}) == 3
+    assert len({verdict["call"] for verdict in found}) == len(OPERATORS["soft_nms"]) > 3
     assert all(verdict["call"].startswith("soft_nms(") for verdict in found)
 
 

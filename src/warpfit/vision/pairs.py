@@ -35,12 +35,9 @@ def box_iou(
     n, m = a.shape[0], b.shape[0]
     if paired and n != m:
         raise wf.ArgumentError(f"a has {n} boxes and b has {m}; with paired=True, pass as many of each")
-    real = (
-        wf.float64 if wf.float64 in (exact_type(wf.dtype_of(a)), exact_type(wf.dtype_of(b))) else wf.float32
-    )
-    return wf.Result(real, (n,) if paired else (n, m)), partial(
-        measure_pairs, a, b, Geometry(box_format, measure)
-    )
+    is_wide = any(exact_type(wf.dtype_of(x)) == wf.float64 for x in (a, b))
+    out = wf.Result(wf.float64 if is_wide else wf.float32, (n,) if paired else (n, m))
+    return out, partial(measure_pairs, a, b, Geometry(box_format, measure))
 
 
 @wf.program

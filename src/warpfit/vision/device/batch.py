@@ -81,10 +81,8 @@ def detect_into(
     quota = (
         None if max_per_class is None else min(limit("max_per_class", max_per_class), out_classes.shape[1])
     )
-    inputs, options = (
-        (apart_from(out, boxes), apart_from(out, scores), floor),
-        (background, class_agnostic, sigmoid),
-    )
+    inputs = apart_from(out, boxes), apart_from(out, scores), floor
+    options = background, class_agnostic, sigmoid
     rows = HeadRows(Head(*inputs, Rule(threshold), box_format, *options), geometry.format)
     bounds, rule = geometry.ruled(rows, row_count(boxes), threshold)
     head = Head(*inputs, rule, box_format, *options, quota, None, bounds if rule.is_costly else None)

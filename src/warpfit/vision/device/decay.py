@@ -107,10 +107,8 @@ class Tournament(NamedTuple):
 def soften_serially(decay: Decay, picks: Picks) -> None:
     """In a program, for a CPU."""
     n = len(decay.given.scores)
-    scores, shelves = (
-        Tournament(wf.scratch(decay.score_type, 2 * covering(n))),
-        shelves_for(decay.given, n + LANES),
-    )
+    scores = Tournament(wf.scratch(decay.score_type, 2 * covering(n)))
+    shelves = shelves_for(decay.given, n + LANES)
     pick_serially[1](decay, scores, shelves, wf.scratch(wf.uint32, n), wf.scratch(wf.uint32, n), picks)
 
 

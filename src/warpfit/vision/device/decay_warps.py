@@ -28,11 +28,9 @@ TESTS_FOR_A_PICK = 16  # for each box: the GPU makes them in half the time that 
 
 
 class Board(NamedTuple):
-    """What the warps share."""
+    """What the warps share. A box's word is its score, with the sign set once it is picked, or all ones."""
 
-    words: (
-        wf.Array
-    )  # the bits of each box's score, under a sign that is set once it is picked; all ones if out
+    words: wf.Array
     tallies: wf.Array  # the tests made, less what the picks have earned; the picks
     gave_up: wf.Array
 
@@ -87,11 +85,8 @@ def pick_together(
     n, warps = len(finals), wf.grid_dim.x * wf.warp_count()
     for i in wf.grid(n):
         score, is_out = decay.first_score(i) + 0, ranking.states[i] == DROPPED
-        board.words[i], rivals[i], finals[i] = (
-            board.out if is_out else wf.bitcast(score, board.words.dtype),
-            i,
-            OUT,
-        )
+        board.words[i] = board.out if is_out else wf.bitcast(score, board.words.dtype)
+        rivals[i], finals[i] = i, OUT
         if score < 0 and not is_out:  # it would rise
             board.give_up()
     wf.grid_barrier()

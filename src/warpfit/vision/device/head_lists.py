@@ -88,10 +88,8 @@ def _detect_in_a_list(head: Head, out: Any, multi_label: bool, room: wf.Int, fit
     decide_all(ranking, cells, head.rule, room)
 
     if head.max_per_class is not None:
-        labels, by_class = (
-            wf.scratch(wf.uint32, room),
-            Pairs(wf.scratch(wf.uint32, room), wf.scratch(wf.uint32, room)),
-        )
+        labels = wf.scratch(wf.uint32, room)
+        by_class = Pairs(wf.scratch(wf.uint32, room), wf.scratch(wf.uint32, room))
         read_classes(listing, ranking, labels)
         radix_sort(Pairs(labels, None), by_class, False, 32, wf.uint32, SORTING, length)
         drop_past_quota(listing, ranking, by_class)
@@ -142,10 +140,8 @@ def list_candidates(listing: Listing, length: wf.Array, fits: wf.Array, multi_la
 def read_images(listing: Listing, ranking: Ranking, by_score: Pairs) -> None:
     for rank in wf.grid(len(ranking.states)):
         if rank < ranking.size:
-            by_score.keys[rank], by_score.values[rank] = (
-                listing.images[ranking.source(rank)],
-                ranking.source(rank),
-            )
+            by_score.keys[rank] = listing.images[ranking.source(rank)]
+            by_score.values[rank] = ranking.source(rank)
 
 
 @wf.kernel(checked=False)

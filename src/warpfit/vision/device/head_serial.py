@@ -23,11 +23,9 @@ class Rooms(NamedTuple):
 
 def detect_serially(head: Head, out: Any, multi_label: bool, may_keep_many: bool) -> None:
     """In a program."""
-    images, candidates, kept = (
-        head.shape[0],
-        most_candidates(head, multi_label),
-        most_kept(head, out, multi_label),
-    )
+    images = head.shape[0]
+    candidates = most_candidates(head, multi_label)
+    kept = most_kept(head, out, multi_label)
     shelved = candidates if may_keep_many and kept > FEW_KEPT else 0
     rooms = Rooms(
         sorting_for(head.scores, images, 2, candidates),

@@ -1,6 +1,7 @@
 """Making one box of each group that NMS finds."""
 
 import math
+from functools import partial
 from typing import Any
 
 import warpfit as wf
@@ -73,16 +74,10 @@ def combine_groups(
         numbers = [rows.real(0)] * rows.box_format.columns
         if k < kept.total[()]:
             owner = kept.indices[k]
-            group, numbers = (
-                members[_first_from(owners, owner) : _first_from(owners, owner + 1)],
-                rows.numbers(owner),
-            )
+            group = members[_first_from(owners, owner) : _first_from(owners, owner + 1)]
+            numbers = rows.numbers(owner)
             if len(group) > 1:
-                numbers = (
-                    _enclosing(rows, owner, group)
-                    if combine == "enclose"
-                    else _mean(rows, scores, owner, group)
-                )
+                numbers = (_enclosing if combine == "enclose" else partial(_mean, scores))(rows, owner, group)
         for column, number in enumerate(numbers):
             merged[(k, column) if merged.ndim == 2 else (k, *divmod(column, 2))] = number
 
@@ -104,12 +99,10 @@ def _enclosing(rows: Rows, owner: wf.Int, group: wf.Array) -> Any:
         shape = rows.get(member)
         xs, ys = shape.corners(x, y)
         along, aside = xs * cos + ys * sin, ys * cos - xs * sin
-        left, top, right, bottom = (
-            min(left, *along),
-            min(top, *aside),
-            max(right, *along),
-            max(bottom, *aside),
-        )
+        left = min(left, *along)
+        top = min(top, *aside)
+        right = max(right, *along)
+        bottom = max(bottom, *aside)
         if isinstance(shape, Cuboid):
             z, height, _, _ = shape.rise
             low, high = min(low, z - height / 2), max(high, z + height / 2)
@@ -140,7 +133,7 @@ def _frame(shape: Any) -> tuple[wf.Float, wf.Float, wf.Float, wf.Float]:
     return shape.frame[0], shape.frame[1], shape.turn[0] + shape.turn[1], shape.turn[2] + shape.turn[3]
 
 
-def _mean(rows: Rows, scores: wf.Array, owner: wf.Int, group: wf.Array) -> Any:
+def _mean(scores: wf.Array, rows: Rows, owner: wf.Int, group: wf.Array) -> Any:
     """A score that is not positive has no weight. If none has a finite share, it is the owner's box."""
     first = _spelled_like(rows, owner, owner)
     sums, weights = [rows.real(0)] * len(first), rows.real(0)

@@ -93,10 +93,8 @@ def _suppress_part(
         if kept.owners is not None:
             kept.owners[by_place[other]] = by_place[place]
 
-    table, total = (
-        shelves.table(first, given.rule, lambda i: given.box(sources[i]), sorting.values[1], placed),
-        0,
-    )
+    table = shelves.table(first, given.rule, lambda i: given.box(sources[i]), sorting.values[1], placed)
+    total = 0
     for place in sorting.sorted(len(sources)):
         if total == len(kept.indices):
             break

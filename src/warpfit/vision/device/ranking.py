@@ -115,10 +115,8 @@ def enter_and_hash(given: Any, ranking: Ranking, in_cells: InCells) -> SpatialHa
     n, (bucket_bits, tile) = len(ranking.states), in_cells
     buckets, most_grids = min(2 * covering(n), 1 << bucket_bits, MOST_BUCKETS), grid_count(given.real)
     spans, summary = wf.scratch(wf.uint32, (buckets, 2), zeroed=True), wf.scratch(wf.int32, 2, zeroed=True)
-    grids, in_use = (
-        wf.scratch(wf.int32, most_grids, zeroed=True),
-        wf.scratch(wf.uint8, (COPIES, most_grids), zeroed=True),
-    )
+    grids = wf.scratch(wf.int32, most_grids, zeroed=True)
+    in_use = wf.scratch(wf.uint8, (COPIES, most_grids), zeroed=True)
     cells = SpatialHash(wf.scratch(wf.uint32, n), ranking.boxes.like(n), spans, grids, summary)
     homes, sorted_homes = wf.scratch(wf.uint32, n), wf.scratch(wf.uint32, n)
     if given.rule.least_share(given.rule.least_threshold) < AMPLE_SHARE:

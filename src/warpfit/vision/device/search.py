@@ -49,10 +49,8 @@ class Search(NamedTuple):
             suppressors = batch.passing(near, may_suppress, self.rule.is_costly)
             while wf.ballot(suppressors):
                 if suppressors and pending[0] == NOBODY:
-                    pending[0], suppressors = (
-                        batch.ranks[wf.trailing_zeros(suppressors)],
-                        suppressors & suppressors - 1,
-                    )
+                    pending[0] = batch.ranks[wf.trailing_zeros(suppressors)]
+                    suppressors = suppressors & suppressors - 1
                 if wf.ballot(suppressors) and poll():
                     return True
             return False

@@ -58,10 +58,8 @@ def grid_count(real: wf.DType) -> int:
 
 def levels_of(grid: wf.Int) -> tuple[wf.Int, wf.Int]:
     """Of the width and the height. A grid's number holds the greater, and how they differ."""
-    level, wider = (
-        wf.int32(grid) >> ASPECT_BITS,
-        ((wf.int32(grid) & ASPECTS - 1) - MOST_ASPECT) * LEVELS_TO_AN_ASPECT,
-    )
+    level = wf.int32(grid) >> ASPECT_BITS
+    wider = ((wf.int32(grid) & ASPECTS - 1) - MOST_ASPECT) * LEVELS_TO_AN_ASPECT
     return level + min(wider, 0), level - max(wider, 0)
 
 

@@ -78,10 +78,8 @@ def pack(pixels: wf.Array, masks: Masks) -> None:
         for k in range(masks.words.shape[2]):
             word = masks.words[i, y, k] = _word(pixels[i, y], k * BITS)
             if word:
-                left, right = (
-                    min(left, k * BITS + wf.trailing_zeros(word)),
-                    (k + 1) * BITS - wf.leading_zeros(word),
-                )
+                left = min(left, k * BITS + wf.trailing_zeros(word))
+                right = (k + 1) * BITS - wf.leading_zeros(word)
                 size += wf.popcount(word)
         if size:
             for k, value in enumerate((MOST_PIXELS - left, MOST_PIXELS - y, right, y + 1)):
