@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 
-from warpfit.checking import tools
+from warpfit.backends import tools
 
 OK, FAILED_ASSERTION, BAD_ARGUMENT, DOES_NOT_FIT, DEVICE_ERROR, OUT_OF_MEMORY = range(6)
 

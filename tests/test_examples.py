@@ -54,3 +54,14 @@ def test_detector(capsys):
 def test_rules_of_ones_own(name, capsys):
     run(name)
     assert capsys.readouterr().out == "[1 2]\n"
+
+
+def test_particles():
+    height, speed = 1.0, 0.0
+    for _ in range(100):
+        speed += (-9.8 - 0.01 * abs(speed) * speed) * 0.01
+        height += speed * 0.01
+        height, speed = (-height, -0.8 * speed) if height < 0 else (height, speed)
+    particles = run("particles")["particles"]
+    np.testing.assert_allclose(particles.positions.mean(0), [1, 1, height], atol=0.03)
+    np.testing.assert_allclose(particles.velocities[:, 0].std(), 0.1, rtol=0.05)

@@ -20,7 +20,7 @@ TABLE = (
     .partition("## Layers")[2]
     .partition("##")[0]
 )
-LAYERS = ["errors", "files", "forking", *re.findall(r"^\| `(\w+)/`", TABLE, re.MULTILINE)]
+LAYERS = ["errors", "files", "forking", *re.findall(r"^\| `(\w+)/`", TABLE, re.MULTILINE), "random"]
 
 
 def imports_of(layer):

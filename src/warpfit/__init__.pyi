@@ -1,5 +1,6 @@
 # Every public name. `__init__.py` reads this file, and imports each name when it is first used.
 
+from . import random as random
 from .checking.subjects import check as check
 from .derived.operators import Operator as Operator, Plan as Plan, operator as operator
 from .derived.portable import (
@@ -59,20 +60,25 @@ from .language.maths import (
     bitcast as bitcast,
     ceil as ceil,
     ceil_div as ceil_div,
+    clip as clip,
     copysign as copysign,
     cos as cos,
     cosh as cosh,
     erf as erf,
+    erfc as erfc,
     exp as exp,
     exp2 as exp2,
     expm1 as expm1,
     floor as floor,
     fma as fma,
+    fmod as fmod,
+    gamma as gamma,
     hypot as hypot,
     isfinite as isfinite,
     isinf as isinf,
     isnan as isnan,
     leading_zeros as leading_zeros,
+    lgamma as lgamma,
     log as log,
     log1p as log1p,
     log2 as log2,
@@ -142,6 +148,7 @@ from .ops.block import (
     widest_block as widest_block,
 )
 from .ops.device.lookback import take_ticket as take_ticket
+from .ops.geometry import cross as cross, dot as dot, norm as norm
 from .ops.keys import order_key as order_key
 from .ops.reductions import (
     argmax as argmax,

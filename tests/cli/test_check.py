@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from warpfit import plan
-from warpfit.backends import nvrtc
-from warpfit.checking import readers, tools
+from warpfit.backends import nvrtc, tools
+from warpfit.checking import readers
 from warpfit.checking.cubin import read_cubin
 from warpfit.checking.symbols import brief, demangle, spellings
 from warpfit.cli import main

@@ -6,7 +6,7 @@ import pytest
 from cli.test_check import needs, run, verdicts
 
 from warpfit import plan
-from warpfit.checking import tools
+from warpfit.backends import tools
 from warpfit.plan.chips import loads_on
 from warpfit.plan.remarks import read_amd_remarks
 

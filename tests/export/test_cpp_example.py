@@ -6,8 +6,7 @@ import pytest
 from detections import DATA, load_list
 
 import warpfit as wf
-from warpfit.backends import nvrtc
-from warpfit.checking import tools
+from warpfit.backends import nvrtc, tools
 from warpfit.plan import gpu_count
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cpp"

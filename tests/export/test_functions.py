@@ -7,8 +7,7 @@ from exported import BAD_ARGUMENT, OUT_OF_MEMORY, Exported, compile_source, symb
 from numpy.testing import assert_array_equal
 
 import warpfit as wf
-from warpfit.backends import nvrtc
-from warpfit.checking import tools
+from warpfit.backends import nvrtc, tools
 from warpfit.cli import main
 from warpfit.derived.examples import own_operators
 from warpfit.plan import read_ptxas_log

@@ -13,8 +13,7 @@ from opencl_device import skip_without_opencl
 from unusual_chips import NVIDIA_OPENCL, SMALL
 
 import warpfit as wf
-from warpfit.backends import opencl as backends
-from warpfit.checking import tools
+from warpfit.backends import opencl as backends, tools
 from warpfit.derived.examples import own_examples
 from warpfit.emit.opencl import OpenCLPrinter
 from warpfit.plan.opencl import Abilities, devices, pyopencl

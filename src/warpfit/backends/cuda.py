@@ -6,9 +6,11 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from warpfit.backends import cc, nvrtc
+from warpfit.backends import cc, nvrtc, tools
 from warpfit.backends.interface import Binary, Entry, LoadedKernel, reported_resources, symbols_of
 from warpfit.emit.cuda import CudaPrinter
 from warpfit.errors import TargetError
@@ -37,6 +39,19 @@ class CudaBackend:
     def compile(self, source: str, kernels: Sequence[Entry]) -> Binary:
         cubin = nvrtc.cached_cubin(source, nvrtc.nearest_compatible(self.hardware.name), _OPTIONS)
         return Binary(cubin.image, reported_resources(kernels, read_ptxas_log(cubin.log)))
+
+    def ptx(self, source: str) -> str:
+        return nvrtc.compile_cubin(source, nvrtc.nearest_compatible(self.hardware.name), _OPTIONS).ptx
+
+    def sass(self, binary: Binary) -> str:
+        if not (found := tools.find("nvdisasm")):
+            raise TargetError(f"SASS is listed by nvdisasm, which was not found: {tools.HOW_TO_INSTALL}")
+        with TemporaryDirectory() as folder:
+            (cubin := Path(folder, "kernels.cubin")).write_bytes(binary.image)
+            listing = tools.run(found[0], "--print-code", cubin)
+        if listing.returncode:
+            raise TargetError(f"nvdisasm cannot read code for {self.hardware}: {listing.stdout.strip()}")
+        return listing.stdout
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:
         dynamic_limit = driver_api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from warpfit import errors
 from warpfit.backends import cc
 from warpfit.backends.interface import LoadedKernel
-from warpfit.ir import types as t
+from warpfit.ir import types as t, view
 
 MAX_ARGUMENTS = 64
-NARROW, WIDE = 1_000_000_000, 1 << 56  # the greatest extent, in each kind of variant
+NARROW, WIDE = view.NARROW, 1 << 56  # the greatest extent, in each kind of variant
 CPU, CUDA, OPENCL = 1, 2, 4  # DLPack's device types
 
 Reply = bytes | int | None  # anything but bytes is the result itself

@@ -20,6 +20,7 @@ _INSTALL = "pip install 'warpfit[cu12]' (or cu13, to match a CUDA 13 PyTorch)"
 class Cubin:
     image: bytes
     log: str  # with the report of `ptxas -v`
+    ptx: str = ""  # which the cache does not keep
 
 
 def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str = _EMITTED) -> Cubin:
@@ -44,7 +45,7 @@ def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str
             raise compiler_failure(f"NVRTC could not compile for {arch}", log)
         if status:
             raise TargetError(f"NVRTC could not compile {name} for {arch}:\n{log.strip()[:4000]}")
-        return Cubin(_fetch(program, "CUBIN"), log)
+        return Cubin(_fetch(program, "CUBIN"), log, _fetch(program, "PTX").rstrip(b"\0").decode())
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from warpfit.checking import tools
+from warpfit.backends import tools
 from warpfit.checking.cubin import read_cubin
 from warpfit.checking.request import Request, Target
 from warpfit.checking.sources import ptx_contents, read_cuda, read_ptx

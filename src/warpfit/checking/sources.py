@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from warpfit import plan
-from warpfit.backends import nvrtc
-from warpfit.checking import tools
+from warpfit.backends import nvrtc, tools
 from warpfit.checking.cubin import read_cubin
 from warpfit.checking.request import Request
 from warpfit.errors import ArgumentError, TargetError

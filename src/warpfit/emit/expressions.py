@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from textwrap import indent, wrap
+from textwrap import fill, indent, wrap
 
 import numpy as np
 
@@ -57,10 +57,12 @@ class ExpressionPrinter(ABC):
     library_prefix = ""
     double_modifier = ""  # in a format
     long_suffix = "LL"  # of a 64-bit literal, and in lower case of its printf format
+    constant = "static const"
 
     def __init__(self) -> None:
         self.prelude: dict[str, str] = {}  # types and helpers, each after those that it uses
         self.names: dict[n.Node, str] = {}
+        self.tables: dict[str, str] = {}
 
     def define(self, name: str, definition: Callable[[], str]) -> str:
         if name not in self.prelude:
@@ -143,6 +145,8 @@ class ExpressionPrinter(ABC):
                 return self.pack(expr)
             case n.Lane(_, vector, index):
                 return self.lane(vector, index)
+            case n.Lookup():
+                return self.lookup(expr)
             case n.Expr(type) if type.lanes > 1:
                 return self.vector_operation(expr)
             case n.Apply():
@@ -157,6 +161,19 @@ class ExpressionPrinter(ABC):
                 variable = re.sub("_(.)", lambda letter: letter[1].upper(), kind)
                 return self.cast(type, Code(t.uint32, f"{variable}.{'xyz'[axis]}"))
         raise AssertionError(f"{self.__class__.__name__} cannot print {expr}")
+
+    def lookup(self, node: n.Lookup) -> Code:
+        type, values = node.type, tuple(t.convert(x, node.type) for x in node.values)
+        if not all(map(math.isfinite, values)):  # those have no literal that can initialise an array
+            bits = tuple(np.array(values, str(type)).view(str(type.unsigned)).tolist())
+            return self.code(n.Bitcast(type, n.Lookup(type.unsigned, node.index, bits)))
+        wide = t.int32 if type.bits < 32 else type
+        listed = fill(
+            ", ".join(self.literal(wide, +x).text for x in values), WIDTH - 2, break_on_hyphens=False
+        )
+        definition = f"{self.constant} {self.type(type)} {{}}[] = {{{{\n{indent(listed, '  ')}\n}}}};"
+        name = self.tables.setdefault(definition, f"wf_table_{len(self.tables)}")
+        return Code(type, f"{self.define(name, lambda: definition.format(name))}[{self.text(node.index)}]")
 
     def apply(self, node: n.Apply) -> Code:
         op, args, operand = node.op, node.args, node.args[-1].type

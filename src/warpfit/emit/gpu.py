@@ -29,6 +29,7 @@ class GpuPrinter(KernelPrinter):
     inline = "__device__ inline"
     restrict = "__restrict__"
     shared = "__shared__"
+    constant = "static __device__ const"  # in __constant__, lanes that differ would take turns
     linkage = 'extern "C"'
 
     def print_kernel(self, symbol: str) -> None:

@@ -23,7 +23,7 @@ _ENVIRONMENT = """
 """
 _MATHS = """
     sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh erf atan2 hypot
-    copysign floor ceil trunc rint fma fabs fmod pow
+    copysign lgamma tgamma erfc floor ceil trunc rint fma fabs fmod pow
 """
 _RESERVED = {*_KEYWORDS.split(), *_ENVIRONMENT.split(), *(x + f for x in _MATHS.split() for f in ("", "f"))}
 # Ours, CUDA's atomics and run-time names, and whatever looks like a macro.
@@ -34,7 +34,7 @@ _DERIVED_FORMS = re.compile(r".*_kernel(_\d+)?_(thread|block|frame)")
 
 def identifier(name: str, taken: Container[str] = (), number: int = 1) -> str:
     """The first spelling that is not taken, of `name`, `name_2` and so on, from this number up."""
-    spelled = re.sub(r"[^A-Za-z0-9_]", lambda c: "_" if c[0] == " " else f"u{ord(c[0]):04x}", name)
+    spelled = re.sub(r"[^A-Za-z0-9_]", lambda c: "_" if c[0] in " .[]'" else f"u{ord(c[0]):04x}", name)
     base = re.sub("__+", "_", spelled).strip("_")
     if not base or base[0].isdigit() or _TAKEN_FORMS.fullmatch(base):
         base = f"v_{base}".rstrip("_")

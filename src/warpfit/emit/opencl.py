@@ -45,6 +45,7 @@ _NARROW_CAS = """static inline {T} {name}(volatile {space} {T} *element, {T} exp
 class OpenCLPrinter(SoftHalves, GpuPrinter):
     includes = ("#pragma OPENCL FP_CONTRACT OFF",)
     inline, restrict, shared = "static inline", "restrict", "__local"
+    constant = "__constant"
     long_suffix = "L"
     reserved = re.compile(
         r"kernel|global|local|constant|private|generic|pipe|(read|write)_only|read_write|uniform|complex"

@@ -127,8 +127,7 @@ class Builder:
         extents = [self.hold(f"{buffer.name}_len", a.index(extent)) for extent in shape]
         if any(isinstance(extent, n.Const) and extent.value < 0 for extent in extents):
             raise CompileError("an array cannot have a negative extent; check the shape")
-        size = reduce(_capped_product, [a.greatest(extent, 0) for extent in extents] or [a.expr(1)])
-        self.emit(n.Allocate(buffer, size, zeroed))
+        self.emit(n.Allocate(buffer, capped_product(extents), zeroed))
         return View.dense(buffer, extents)
 
     def load(self, element: View, lanes: int = 1, aligned: bool = False) -> Expr:
@@ -181,10 +180,14 @@ class Builder:
         return peers
 
 
-def _capped_product(count: Expr, extent: Expr) -> Expr:
+def capped_product(extents: Sequence[Expr]) -> Expr:
     """A size that is too large stays too large, and never wraps round to one that can be allocated."""
-    most = a.greatest(a.floor_div(_TOO_MANY_ELEMENTS, a.greatest(extent, 1)), 1)
-    return a.mul(a.least(count, most), extent)
+
+    def times(count: Expr, extent: Expr) -> Expr:
+        most = a.greatest(a.floor_div(_TOO_MANY_ELEMENTS, a.greatest(extent, 1)), 1)
+        return a.mul(a.least(count, most), extent)
+
+    return reduce(times, [a.greatest(extent, 0) for extent in extents] or [a.expr(1)])
 
 
 def launch_index(kind: n.IndexKind, axis: int, block: tuple[int, int, int] | None, rank: int) -> Expr:

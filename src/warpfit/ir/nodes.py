@@ -152,6 +152,14 @@ class Lane(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Lookup(Expr):
+    """One of many constants. The index is in bounds."""
+
+    index: Expr
+    values: tuple[int | float, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class LaunchIndex(Expr):
     kind: IndexKind
     axis: int  # 0 is x
@@ -322,6 +330,15 @@ class GridFor(Stmt):
     extents: tuple[Expr, ...]
     body: Body
 
+    @property
+    def is_flattened(self) -> bool:
+        """With more axes than a launch has, they all share its first."""
+        return len(self.extents) > 3
+
+    @property
+    def launch_rank(self) -> int:
+        return 1 if self.is_flattened else len(self.extents)
+
 
 @dataclass(frozen=True, eq=False)
 class Break(Stmt):
@@ -419,6 +436,7 @@ class Kernel(Function):
     rank: int = 1  # how many axes its launches use
     planned: bool = False  # the planner chose `threads`, and may choose again
     fast_math: bool = False
+    fma: bool = False  # a multiplication may be fused into an addition
     all_registers: bool = False  # the compiler may take so many that an SM holds only one block
     cooperative: bool = False  # all blocks must be resident at once
     unaliased: frozenset[Buffer] = frozenset()  # parameters that may be `restrict`

@@ -11,6 +11,8 @@ from warpfit.ir import arithmetic as a, checks, nodes as n
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType
 
+NARROW = 1_000_000_000  # in most calls, no integer, offset or count of elements is greater
+
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -19,6 +21,7 @@ class View:
     strides: tuple[Expr, ...]  # in elements
     origin: tuple[n.Axis, ...] = ()  # the subscripts applied so far
     is_dense: bool = False  # known to lie in C order, with no gaps
+    is_small: bool = False  # known to have at most NARROW elements
 
     @staticmethod
     def dense(buffer: n.Buffer, shape: Sequence[Expr]) -> View:
@@ -35,7 +38,8 @@ class View:
 
     @property
     def size(self) -> Expr:
-        return a.product(self.shape)
+        product = a.product(self.shape)
+        return a.least(a.greatest(product, 0), NARROW) if self.is_small and self.ndim > 1 else product
 
     @property
     def unit_axis(self) -> int | None:
@@ -73,9 +77,8 @@ class View:
                 index = checks.subscript(index, extent, self.buffer.name, f"axis {axis}", at, reach)
                 origin.append(n.Axis(index, stride, extent))
         rest = len(items)
-        return View(
-            self.buffer, (*shape, *self.shape[rest:]), (*strides, *self.strides[rest:]), tuple(origin)
-        )
+        layout = (*shape, *self.shape[rest:]), (*strides, *self.strides[rest:])
+        return View(self.buffer, *layout, tuple(origin), is_small=self.is_small)
 
     def address(self, at: n.Location = n.NOWHERE, aligned: bool = False) -> n.Address:
         """Where the first element is."""
@@ -99,7 +102,9 @@ class View:
 
     def transposed(self, order: Sequence[int]) -> View:
         shape, strides = (tuple(axes[k] for k in order) for axes in (self.shape, self.strides))
-        return View(self.buffer, shape, strides, self.origin, self.is_dense and list(order) == sorted(order))
+        return replace(
+            self, shape=shape, strides=strides, is_dense=self.is_dense and list(order) == sorted(order)
+        )
 
 
 def resolve_slice(item: slice, extent: Expr) -> tuple[Expr, Expr, int]:

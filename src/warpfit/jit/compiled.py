@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from warpfit.backends.cuda import CudaBackend
 from warpfit.backends.dry_run import DryRun, resident_on_host
 from warpfit.backends.interface import Entry, LoadedKernel
 from warpfit.errors import ArgumentError
 from warpfit.export.interface import Layouts, Shapes
+from warpfit.ir import nodes as n
 from warpfit.ir.nodes import Kernel
 from warpfit.ir.printer import show
-from warpfit.ir.visit import is_resumable
+from warpfit.ir.visit import find, is_resumable, operands, walk
 from warpfit.jit.build import Build
 from warpfit.jit.exporting import export_function
 from warpfit.language.definitions import Definition
@@ -39,6 +41,29 @@ def _fitted(build: Build, kernel: Kernel, resources: Resources, dynamic_bytes: i
     return FittedKernel(kernel.name, kernel.threads, replace(resources, shared_bytes=shared_bytes), varies)
 
 
+def _for_cuda(build: Build) -> CudaBackend:
+    if not isinstance(build.backend, CudaBackend):
+        raise ArgumentError("only NVIDIA's chips have PTX and SASS; compile with target='sm_90', say")
+    return build.backend
+
+
+def _slow_arithmetic(kernel: Kernel) -> dict[str, dict[str, None]]:
+    """What most GPUs do many times slower than its 32-bit form, and on which lines."""
+    found: dict[str, dict[str, None]] = {}
+    for stmt in find(kernel, n.Stmt):
+        for x in (x for x in walk(operands(stmt)) if isinstance(x, (n.Apply, n.Math))):
+            type = x.args[-1].type
+            divides = (
+                isinstance(x, n.Apply)
+                and x.op in (n.Op.FLOOR_DIV, n.Op.MOD)
+                and not isinstance(x.args[1], n.Const)
+            )
+            if type.bits == 64 and (type.is_float or divides):
+                what = "computes in float64" if type.is_float else "divides 64-bit integers"
+                found.setdefault(what, {})[str(stmt.at)] = None
+    return found
+
+
 class Compiled:
     """A program, an operator or a fused function, compiled for one target and one kind of arguments."""
 
@@ -59,6 +84,16 @@ class Compiled:
     def ir(self) -> str:
         """The IR after every pass. It is for reading: its form may change."""
         return "\n".join(show(build.module) for build in self._builds)
+
+    @property
+    def ptx(self) -> str:
+        """For an NVIDIA chip: what NVRTC makes of the source."""
+        return "\n".join(_for_cuda(build).ptx(build.source) for build in self._builds)
+
+    @property
+    def sass(self) -> str:
+        """Likewise, the machine code that runs. It needs nvdisasm."""
+        return "\n".join(_for_cuda(build).sass(build.binary) for build in self._builds)
 
     def export(
         self,
@@ -102,6 +137,7 @@ class Compiled:
             f"  uses {used.registers} registers a thread, spills {used.spill_bytes} bytes, and has "
             f"{used.shared_bytes} bytes of shared memory{' (by its arguments)' * fitted.shared_bytes_vary}"
         )
+        yield from (f"  {what} at {', '.join(lines)}" for what, lines in _slow_arithmetic(kernel).items())
         occupancy = kernel_occupancy(self.chip, used, kernel.threads)
         yield (
             f"  an SM holds {occupancy.blocks_per_sm} block(s), {occupancy.fraction:.0%} occupancy, "

@@ -77,6 +77,8 @@ class Dispatcher:
     def __init__(self, host: Host) -> None:
         self.call: Call = self._long_way  # or the shortcut of the route last taken
         self._host, self._routes, self._routes_made = host, dict[Hashable, _Route](), 0
+        self.spread: Callable[[tuple[Any, ...]], tuple[Dispatcher, tuple[Any, ...]] | None] = lambda _: None
+        """Takes a call's records apart, for another dispatcher."""
 
     @property
     def written(self) -> set[str]:
@@ -85,11 +87,15 @@ class Dispatcher:
 
     def destination(self, args: tuple[Any, ...]) -> tuple[Backend, Chip]:
         """Where a call with these arguments would run."""
+        if spread := self.spread(args):
+            return spread[0].destination(spread[1])
         route, key = self._unseen(targets.chosen.get(), (), None, args)
         return targets.resolve(route.choice, key.device, True)
 
     def prepare(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> tuple[Callable[[], Any], list[Any]]:
         """One call, compiled but not made, and the arrays that it writes. Threads can do this together."""
+        if spread := self.spread(args):
+            return spread[0].prepare(grid, block, spread[1])
         route, key = self._unseen(targets.chosen.get(), grid, block, args)
         self._add_variant(route, key, self._build(route, key, to_run=True))
         passed = self._run_time(args, grid)
@@ -99,6 +105,8 @@ class Dispatcher:
         self, choice: targets.Target | None, grid: Grid, block: Block, args: tuple[Any, ...]
     ) -> tuple[Build, Callable[[int, list[LoadedKernel]], None]]:
         """The build, and a function that runs its host code on a device that only takes notes."""
+        if spread := self.spread(args):
+            return spread[0].compile(choice, grid, block, spread[1])
         route, key = self._unseen(choice, grid, block, args)
         built = self._build(route, key, to_run=False)
         if built.refusal:
@@ -143,6 +151,8 @@ class Dispatcher:
     def _long_way(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> Any:
         if len(args) != len(self._host.expected):
             return self.call(grid, block, self._host.in_order(args, {}))
+        if spread := self.spread(args):
+            return spread[0].call(grid, block, spread[1])
         if (choice := targets.chosen.get()) and choice.instead:
             return choice.instead(self, grid, block, args)
         passed = self._run_time(args, grid)

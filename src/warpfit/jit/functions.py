@@ -17,6 +17,7 @@ from warpfit.jit.compiled import Compiled, CompiledKernel
 from warpfit.jit.dispatch import GRID_AXES, Dispatcher
 from warpfit.jit.exporting import export_function
 from warpfit.jit.pickling import Picklable, Recipe
+from warpfit.jit.records import Spreader
 from warpfit.language.context import Context
 from warpfit.language.definitions import Definition
 from warpfit.language.launches import AmbiguousLaunch, Block, KernelDefinition, Launcher, grid_extents
@@ -34,6 +35,7 @@ class Dispatched(Definition, Picklable):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.subject, self.dispatcher = self.function, Dispatcher(self)
+        self.dispatcher.spread = Spreader(self)
 
     @abstractmethod
     def lower_host(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value: ...
@@ -84,7 +86,7 @@ class Kernel(Dispatched, KernelDefinition, Generic[P]):
         Launcher(self, grid, block).lower_call(cx, *self.by_position(arguments))
 
     def _recipe(self) -> Recipe:
-        return (self.function, self.block, self.fast_math, self.checked), {
+        return (self.function, self.block, self.fast_math, self.checked, self.fma), {
             "_annotation_names": self._annotation_names
         }
 
@@ -119,20 +121,25 @@ class Program(Dispatched, ProgramDefinition, Generic[P, R]):
 def kernel(function: Callable[P, None], /) -> Kernel[P]: ...
 @overload
 def kernel(
-    *, block: Any = None, fast_math: bool = False, checked: bool = True
+    *, block: Any = None, fma: bool = False, fast_math: bool = False, checked: bool = True
 ) -> Callable[[Callable[P, None]], Kernel[P]]: ...
 def kernel(
-    function: Any = None, /, *, block: Any = None, fast_math: bool = False, checked: bool = True
+    function: Any = None,
+    /,
+    *,
+    block: Any = None,
+    fma: bool = False,
+    fast_math: bool = False,
+    checked: bool = True,
 ) -> Any:
     """Makes a function the code of one GPU thread.
 
-    `block` fixes the threads of a block. `fast_math` allows fused and approximate float32 arithmetic.
+    `block` fixes the threads of a block. `fma` allows fused multiply-adds, and `fast_math` approximate
+    float32 functions too.
     `checked=False` leaves subscripts, divisors and conversions to the checker.
     """
-    fast_math, checked = flag("fast_math", fast_math), flag("checked", checked)
-    if function is None:
-        return lambda function: Kernel(function, block, fast_math, checked)
-    return Kernel(function, block, fast_math, checked)
+    options = block, flag("fast_math", fast_math), flag("checked", checked), flag("fma", fma)
+    return (lambda function: Kernel(function, *options)) if function is None else Kernel(function, *options)
 
 
 def program(function: Callable[P, R], /) -> Program[P, R]:

@@ -28,7 +28,7 @@ def shortcut(grid, block, args):
             reply = native({passed})
         else:
             reply = b"K"
-    except (AttributeError, BufferError, KeyError, RuntimeError, ValueError):
+    except (AttributeError, BufferError, KeyError, RuntimeError, TypeError, ValueError):
         reply = b"K"  # nothing has run, and the long way will say what is wrong
     if not isinstance(reply, bytes):
         return reply

@@ -69,4 +69,4 @@ class Signature:
         ]
         if key.unit_axis >= 0:
             strides[key.unit_axis] = a.expr(1)
-        return View(buffer, tuple(shape), tuple(strides))
+        return View(buffer, tuple(shape), tuple(strides), is_small=not self.wide)

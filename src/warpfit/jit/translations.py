@@ -23,6 +23,7 @@ from warpfit.ir import types as t
 from warpfit.jit.build import HOST_OPTIMISATION, Build
 from warpfit.language.captures import Captures
 from warpfit.language.context import Intrinsic
+from warpfit.language.values import fields
 from warpfit.plan import Chip
 
 
@@ -75,7 +76,7 @@ def _spelled(value: Any) -> str | None:
     if isinstance(value, BuiltinFunctionType) and value.__module__ == "_operator":
         return repr(value)
     if type(value) is tuple or (isinstance(value, tuple) and type(value).__module__.startswith("warpfit.")):
-        head, parts = type(value).__name__, value
+        head, parts = type(value).__name__, fields(value)
     elif isinstance(value, FunctionType) and value.__globals__.get("__name__", "").startswith("warpfit."):
         head = f"{value.__module__}.{value.__qualname__}:{value.__code__.co_firstlineno}"
         parts = tuple(cell.cell_contents for cell in value.__closure__ or ())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 from inspect import Signature
 from types import FunctionType, MethodType
@@ -11,12 +11,15 @@ from types import FunctionType, MethodType
 from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a
 from warpfit.ir.types import DType
-from warpfit.language import operators, values as v
+from warpfit.ir.view import View
+from warpfit.language import maths, operators, values as v
 from warpfit.language.compile_time import only_groups
-from warpfit.language.context import Callee, Context, bind
+from warpfit.language.context import Callee, Context, Intrinsic, bind
 from warpfit.language.expressions import Evaluator
 from warpfit.language.python import ALWAYS_LOWERED, LAZY, LOWERED
+from warpfit.language.records import as_named_tuple
 from warpfit.language.source import Source, source_of
+from warpfit.language.structs import Vector3, by_lane
 from warpfit.language.values import Value
 
 Inline = Callable[[Context, Source, Evaluator | FunctionType, dict[str, Value]], Value]
@@ -47,6 +50,10 @@ def call(
         function = LOWERED[function]
     if isinstance(function, FunctionType):
         function = vars(function).get("in_compiled_code", function)
+    if any(isinstance(x, Vector3) for x in args) and _is_lanewise(function):
+        return call(cx, by_lane, [function, *args], keywords, inline)
+    if isinstance(function, type) and is_dataclass(function) and not static:
+        function = as_named_tuple(function)
     if isinstance(function, Callee):
         return function.lower_call(cx, args, keywords)
     if isinstance(function, DType) or v.is_numpy_type(function):
@@ -55,6 +62,8 @@ def call(
         value = v.number(args[0])
         return a.convert(value, v.as_dtype(function).with_lanes(a.type_of(value).lanes), cx.at)
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
+        if function.__name__ == "_make" and isinstance(args[0], View):
+            args = [operators.unpack(cx, args[0], len(function.__self__._fields))]  # type: ignore[attr-defined]
         if function.__name__ in ("_replace", "_make"):
             return cx.compute(function, *args, **keywords)
         function, args = function.__func__, [function.__self__, *args]
@@ -82,3 +91,9 @@ def call(
     if isinstance(function, type) and function.__module__ != "builtins":
         remedy = "group them in a NamedTuple that has no __new__ or __init__ of its own"
     raise CompileError(f"{getattr(function, '__name__', function)} cannot take run-time values; {remedy}")
+
+
+def _is_lanewise(function: Value) -> bool:
+    if isinstance(function, Intrinsic):
+        return function in vars(maths).values() and function not in (maths.add_n, maths.vector)
+    return isinstance(function, DType) or v.is_numpy_type(function)

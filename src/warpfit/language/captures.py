@@ -14,6 +14,7 @@ import numpy as np
 
 from warpfit.errors import CompileError
 from warpfit.ir.types import DType
+from warpfit.language.tables import MOST_BYTES
 from warpfit.plan import Chip
 
 ABSENT = object()
@@ -122,6 +123,19 @@ class Contents:
 
 
 @dataclass(frozen=True)
+class Elements:
+    array: Any
+    snapshot: tuple[Any, ...]
+
+    def holds(self) -> bool:
+        return _snapshot(self.array) == self.snapshot
+
+
+def _snapshot(array: Any) -> tuple[Any, ...]:
+    return array.dtype, array.shape, array.tobytes()
+
+
+@dataclass(frozen=True)
 class Result:
     """Of a computation that may read any state. Only doing it again can tell."""
 
@@ -141,7 +155,7 @@ def _state(value: Any) -> Any:
     return (type(value), fingerprint(vars(value))) if plain else fingerprint(value)
 
 
-Fact = Global | Attribute | Contents | Result
+Fact = Global | Attribute | Contents | Elements | Result
 
 
 class Captures:
@@ -188,10 +202,16 @@ class Captures:
             self.facts[id(owner), name] = Attribute(owner, name, value if hasattr(owner, name) else ABSENT)
         return self.contents(value)
 
+    def _watch_elements(self, array: Any) -> None:
+        if array.nbytes <= MOST_BYTES and id(array) not in self.facts:  # a larger one is refused
+            self.facts[id(array)] = Elements(array, _snapshot(array))
+
     def result(self, call: Callable[[], Any], value: Any) -> None:
         self.facts[call] = Result(call, _state(value))
 
     def contents(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            self._watch_elements(value)
         if isinstance(value, _COMPOUND) and id(value) not in self.facts:
             items = _items(value)
             if not isinstance(value, _FIXED_ITEMS):

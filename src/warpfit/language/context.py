@@ -17,6 +17,7 @@ from warpfit.ir import nodes as n
 from warpfit.ir.builder import Builder
 from warpfit.ir.visit import contains
 from warpfit.language import compile_time
+from warpfit.language.arenas import Arenas, Groups
 from warpfit.language.captures import Captures
 from warpfit.language.values import Lazy, Symbolic, Value, map_expressions, normalise
 from warpfit.language.variables import Assumptions, Variables
@@ -57,11 +58,14 @@ class Context(Builder):
     attempt assumes what the last one found, and the first that finds nothing new is kept.
     """
 
-    def __init__(self, unit: Unit, side: Side, assumed: Assumptions, call: Call) -> None:
+    def __init__(
+        self, unit: Unit, side: Side, assumed: Assumptions, call: Call, groups: Groups | None = None
+    ) -> None:
         super().__init__()
         self.unit = unit
         self.side = side
         self.variables = Variables(assumed)
+        self.arenas = Arenas({} if groups is None else groups)
         self.call = partial(call, self)
         self.block: Dim3 | None = None
         self.rank = 1

@@ -90,6 +90,12 @@ class Definition:
         marks = ((name, x) for name in self.signature.parameters for x in _marks(self.annotation(name)))
         return {name: x for name, x in marks if isinstance(x, Kind)}
 
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int | None, ...]]:
+        """As in `Annotated[wf.Array, (None, 4)]`."""
+        marks = ((name, x) for name in self.signature.parameters for x in _marks(self.annotation(name)))
+        return {name: x for name, x in marks if type(x) is tuple}
+
     def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter."""
         return tuple(bound(self.name, self.signature, args, kwargs, ArgumentTypeError).values())
@@ -139,7 +145,7 @@ def _expected(annotation: Any) -> Expected:
         return options.pop() if len(options) == 1 else "anything"
     if get_origin(annotation) is Annotated and _COMPILE_TIME in annotation.__metadata__:
         return "const"
-    if annotation is Array:
+    if annotation is Array or (get_origin(annotation) is Annotated and annotation.__origin__ is Array):
         return "array"
     if isinstance(annotation, DType):
         return annotation

@@ -16,6 +16,7 @@ from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.language import operators, values as v
 from warpfit.language.context import Context
+from warpfit.language.records import field_count
 from warpfit.language.scope import Scope
 from warpfit.language.source import Source
 from warpfit.language.values import Value
@@ -105,7 +106,7 @@ class Evaluator:
     # Atoms
 
     def on_Constant(self, node: ast.Constant) -> Value:
-        return node.value
+        return v.normalise(node.value)
 
     def on_Name(self, node: ast.Name) -> Value:
         return self.lookup(node.id)
@@ -137,7 +138,11 @@ class Evaluator:
             raise CompileError("** in a call is not part of the language; name each argument")
         if owner := self.assigned_to.get(node):  # as in `room = Pairs(wf.scratch(...), wf.scratch(...))`
             self.assigned_to |= dict.fromkeys(node.args, owner)
-        function, *args = self.evaluate_all([node.func, *node.args, *(k.value for k in node.keywords)])
+        if len(node.args) == 1 and isinstance(star := node.args[0], ast.Starred) and not node.keywords:
+            function, items = self.evaluate_all([node.func, star.value])
+            args = [*operators.unpack(self.cx, items, field_count(function))]  # a row fills a record
+        else:
+            function, *args = self.evaluate_all([node.func, *node.args, *(k.value for k in node.keywords)])
         split = len(args) - len(node.keywords)
         keywords = {str(k.arg): value for k, value in zip(node.keywords, args[split:], strict=True)}
         self.cx.name_hint = self.assigned_to.get(node, "")

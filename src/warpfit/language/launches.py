@@ -49,11 +49,16 @@ class KernelDefinition(Definition, Callee):
     noun = "a kernel"
 
     def __init__(
-        self, function: Callable[..., Any], block: Any = None, fast_math: bool = False, checked: bool = True
+        self,
+        function: Callable[..., Any],
+        block: Any = None,
+        fast_math: bool = False,
+        checked: bool = True,
+        fma: bool = False,
     ) -> None:
         super().__init__(function)
         self.block = None if block is None else block_shape(block)
-        self.fast_math = fast_math
+        self.fast_math, self.fma = fast_math, fma or fast_math
         self.checked = checked
 
     def split_launch(self, launch: Any) -> tuple[Any, Block]:
@@ -175,12 +180,21 @@ class Launcher(Callee):
 
             body, at = settle(unit, "kernel", lower_body).body, n.Location(source.file, source.node.lineno)
             return n.Kernel(
-                name, params, body, threads, block, rank, not self.block, definition.fast_math, at=at
+                name,
+                params,
+                body,
+                threads,
+                block,
+                rank,
+                not self.block,
+                definition.fast_math,
+                definition.fma,
+                at=at,
             )
 
         block_rank = max((axis + 1 for axis, extent in enumerate(self.block or ()) if extent > 1), default=1)
         kernel = lowered(max(len(self.grid), block_rank))
-        loop_rank = max((len(loop.extents) for loop in find(kernel, n.GridFor)), default=0)
+        loop_rank = max((loop.launch_rank for loop in find(kernel, n.GridFor)), default=0)
         if not self.grid and not loop_rank:
             raise ArgumentError(
                 f"{definition.name} has no wf.grid loop from which to plan a launch; "
@@ -220,10 +234,12 @@ class _Boundary:
         buffer, ndim, layout = n.Buffer(name, array.dtype), array.ndim, array.shape + array.strides
         self.passed.append(array.address())
         self.params.append(buffer)
-        self.key.append((array.dtype, *(x.value if isinstance(x, n.Const) else None for x in layout)))
+        self.key.append(
+            (array.dtype, array.is_small, *(x.value if isinstance(x, n.Const) else None for x in layout))
+        )
         named = zip(axis_names(name, ndim), layout, strict=True)
         axes = tuple(x if isinstance(x, n.Const) else self._scalar(label, x) for label, x in named)
-        return View(buffer, axes[:ndim], axes[ndim:])
+        return View(buffer, axes[:ndim], axes[ndim:], is_small=array.is_small)
 
 
 def axis_names(array: str, ndim: int) -> list[str]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from warpfit.errors import ArgumentTypeError, CompileError
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.view import View
 from warpfit.ir.visit import find
 from warpfit.language import values as v
+from warpfit.language.arenas import Groups
 from warpfit.language.context import Callee, Context, Side, Unit, bind
 from warpfit.language.definitions import Definition
 from warpfit.language.expressions import LocatedError
 from warpfit.language.statements import Raised, call, inline
+from warpfit.language.structs import ArrayOfRecords
 from warpfit.language.values import Value
 from warpfit.language.variables import Assumptions
 
@@ -57,12 +60,16 @@ def lower_module(
 def settle(unit: Unit, side: Side, lower: Callable[[Context], None]) -> Context:
     """Lowers again and again, until every variable has a type that holds all that reaches it."""
     assumed: Assumptions = {}
+    groups: Groups = {}
+    unsettled = set[str]()
     for _ in range(_MAX_ATTEMPTS):
-        cx = Context(unit, side, assumed, call)
+        cx = Context(unit, side, assumed, call, groups)
         try:
             lower(cx)
         except CompileError:
             # It may be the wrong assumption that failed.
+            if cx.arenas.has_changed:
+                continue
             if not (unsettled := cx.variables.unsettled()) or cx.variables.assumed == assumed:
                 raise
         else:
@@ -92,7 +99,11 @@ def checked_arguments(
         elif value is None or expected == "anything":
             continue
         elif not isinstance(expected, t.DType):
-            wanted = "" if isinstance(value, View) else "an array"
+            wanted = "" if isinstance(value, (View, ArrayOfRecords)) else "an array"
+            if isinstance(value, View) and name in definition.shapes:
+                arguments[name] = _with_shape(
+                    cx, f"{definition.name}(): {name}", value, definition.shapes[name]
+                )
         elif not v.is_number(value) or (a.type_of(value).is_float and not expected.is_float):
             wanted = f"a number that {expected} can hold"
         elif not (expected is t.weak_float and a.type_of(value) is t.float64):
@@ -100,6 +111,18 @@ def checked_arguments(
         if wanted:
             raise ArgumentTypeError(f"{definition.name}(): {name} must be {wanted}, not {v.describe(value)}")
     return arguments
+
+
+def _with_shape(cx: Context, subject: str, array: View, declared: tuple[int | None, ...]) -> View:
+    spelled = f"({', '.join('any' if x is None else str(x) for x in declared)})"
+    if array.ndim != len(declared):
+        raise ArgumentTypeError(f"{subject} has {array.ndim} dimension(s); pass an array of shape {spelled}")
+    shape = tuple(x if y is None else a.expr(y) for x, y in zip(array.shape, declared, strict=True))
+    for axis, (given, wanted) in enumerate(zip(array.shape, shape, strict=True)):
+        if given is not wanted:
+            text = f"{subject} has length ", given, f" on axis {axis}; pass an array of shape {spelled}"
+            cx.require(a.compare(n.Op.EQ, given, wanted), "argument", *text)
+    return replace(array, shape=shape)
 
 
 class ProgramDefinition(Definition, Callee):

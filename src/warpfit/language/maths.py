@@ -12,6 +12,7 @@ from warpfit.ir import arithmetic as a, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.language import operators, values as v
 from warpfit.language.context import Context, Intrinsic, intrinsic
+from warpfit.language.structs import Vector3
 
 
 def _named(name: str, doc: str, lower: Callable[..., Any]) -> Intrinsic[..., Any]:
@@ -43,6 +44,7 @@ sqrt, exp, exp2, expm1 = map(_unary, ("sqrt", "exp", "exp2", "expm1"))
 log, log2, log10, log1p = map(_unary, ("log", "log2", "log10", "log1p"))
 sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, erf = map(_unary, ("sinh", "cosh", "tanh", "erf"))
+erfc, lgamma, gamma = map(_unary, ("erfc", "lgamma", "tgamma"))
 atan2, hypot, copysign = map(_binary, ("atan2", "hypot", "copysign"))
 floor, ceil, trunc, rint = map(_rounding, ("floor", "ceil", "trunc", "rint"))
 popcount = _bit_count(Op.POPCOUNT, "How many bits are set.")
@@ -88,6 +90,24 @@ def minimum(cx: Context, x: Any, y: Any) -> Any:
 def maximum(cx: Context, x: Any, y: Any) -> Any:
     """NumPy's: NaN if either is. The built-in `max` is Python's, and cheaper."""
     return cx.extreme(Op.MAX, v.number(x), v.number(y))
+
+
+@intrinsic
+def clip(cx: Context, x: Any, low: Any, high: Any) -> Any:
+    """NumPy's. A bound may be None."""
+    x = v.number(x) if low is None else cx.extreme(Op.MAX, v.number(x), v.number(low))
+    return x if high is None else cx.extreme(Op.MIN, x, v.number(high))
+
+
+@intrinsic
+def fmod(cx: Context, x: Any, y: Any) -> Any:
+    """The remainder with the sign of `x`, where `%` gives that of `y`."""
+    x, y = (cx.hold("operand", a.expr(v.number(operand))) for operand in (x, y))
+    if a.common_type(x, y).is_float:
+        return a.math("fmod", x, y)
+    rest = cx.hold("rest", a.operate(Op.MOD, x, y, at=cx.at))
+    differ = a.compare(Op.NE, a.compare(Op.LT, x, 0), a.compare(Op.LT, y, 0))
+    return a.select(a.operate(Op.AND, differ, a.compare(Op.NE, rest, 0)), a.sub(rest, y), rest)
 
 
 @intrinsic
@@ -137,4 +157,7 @@ def bitcast(cx: Context, x: Any, dtype: Any) -> Any:
 @intrinsic
 def vector(cx: Context, *lanes: Any) -> Any:
     """A vector of these numbers. A scalar that meets a vector fills every lane."""
+    if len(lanes) == 3:
+        four = cx.hold("lanes", vector.lower(cx, *lanes, lanes[0]))  # which gives them one type
+        return Vector3(*(a.lane(four, k) for k in range(3)))
     return a.pack([v.number(lane) for lane in lanes], cx.at)

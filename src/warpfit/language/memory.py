@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal
 
 from warpfit.errors import CompileError
@@ -11,6 +12,7 @@ from warpfit.ir.view import View
 from warpfit.language import values as v
 from warpfit.language.context import Context, kernel_intrinsic, program_intrinsic
 from warpfit.language.operators import indices
+from warpfit.language.structs import Vector3
 
 Shape = int | tuple[int, ...]
 Index = Any
@@ -22,7 +24,8 @@ def _allocate(cx: Context, space: n.Space, dtype: Any, shape: Shape, zeroed: boo
     if not (element.is_float and element.promotes_as and space != "global"):  # that is sized with its values
         element = sized_type(element)
     buffer = n.Buffer(cx.name_hint or space.replace("global", "scratch"), element, space)
-    return cx.allocate(buffer, [v.number(extent) for extent in v.as_tuple(shape)], zeroed)
+    extents, allocate = [*map(v.number, v.as_tuple(shape))], partial(cx.allocate, buffer, zeroed=zeroed)
+    return allocate(extents) if space == "global" else cx.arenas.allocate(extents, element.itemsize, allocate)
 
 
 @kernel_intrinsic
@@ -67,6 +70,11 @@ def _element(cx: Context, array: Any, index: Index, lanes: int = 1) -> View:
     return whole.element(indices(index), cx.subscript_at, a.vector_type(whole.dtype, lanes).lanes)
 
 
+def _consecutive(cx: Context, array: Any, index: Index, count: int) -> list[View]:
+    *outer, last = cx.frozen("index", v.as_tuple(index))
+    return [_element(cx, array, (*outer, a.add(a.index(v.number(last)), k))) for k in range(count)]
+
+
 def _order(order: str, lanes: int) -> n.Order:
     if lanes > 1:
         raise CompileError("a vector cannot be accessed atomically; pack the fields into one 64-bit integer")
@@ -88,6 +96,8 @@ def load(
     `aligned` promises what the compiler cannot prove: that the vector is aligned to its size, or to 16
     bytes. With an `order`, another thread may be writing the element.
     """
+    if lanes == 3 and order is None:
+        return Vector3(*(cx.hold("lane", cx.load(x)) for x in _consecutive(cx, array, index, 3)))
     element = _element(cx, array, index, lanes)
     if v.choice("a load's order", order, (None, "volatile", "acquire")) is None:
         return cx.load(element, lanes, v.choice("aligned", aligned, (False, True)))
@@ -105,6 +115,11 @@ def store(
     order: Literal["volatile", "release"] | None = None,
 ) -> None:
     """`array[index] = value`; a vector goes along the last axis. See `load` for the options."""
+    if isinstance(value, Vector3) and order is None:
+        held = v.fields(v.map_expressions(partial(cx.hold, "lane"), value))
+        for element, lane in zip(_consecutive(cx, array, index, 3), held, strict=True):
+            cx.store(element, lane)
+        return
     lanes = a.type_of(v.number(value)).lanes
     element = _element(cx, array, index, lanes)
     if v.choice("a store's order", order, (None, "volatile", "release")) is None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
 from functools import partial, reduce
 from types import FunctionType
 from typing import Any
@@ -18,6 +18,9 @@ from warpfit.ir.visit import contains, walk
 from warpfit.language import values as v
 from warpfit.language.context import Callee, Context
 from warpfit.language.methods import own_method, own_operator
+from warpfit.language.shapes import Flat, Reshape, flat_element
+from warpfit.language.structs import Complex, fill
+from warpfit.language.tables import Table, among_constants
 from warpfit.language.values import Value
 
 OPERATORS: dict[type[ast.AST], tuple[Op, Callable[..., Any]]] = {
@@ -47,6 +50,8 @@ OPERATORS: dict[type[ast.AST], tuple[Op, Callable[..., Any]]] = {
 _METHODS = {kind: function.__name__.strip("_") for kind, (_, function) in OPERATORS.items()}
 _METHODS |= {ast.UAdd: "pos", ast.MatMult: "matmul"}
 
+NOT_ASSIGNABLE = "only names and array elements can be assigned; build a new value, or use wf.local"
+
 
 def update(cx: Context, kind: type[ast.AST], total: Value, item: Value) -> Value:
     """`total += item`, and the like."""
@@ -74,7 +79,7 @@ def operate(cx: Context, kind: type[ast.AST], *operands: Value) -> Value:
         return not operands[0]
     if isinstance(operands[0], (str, v.Text)) and not v.is_static(operands):
         raise CompileError("text takes run-time values only through an f-string, as in f'{x}'")
-    if not any(isinstance(x, (n.Expr, View, v.Symbolic)) for x in operands):
+    if not any(isinstance(x, (n.Expr, View, Table, v.Symbolic)) for x in operands):
         if op not in n.COMPARISONS or v.is_static(operands):
             return v.normalise(cx.compute(in_python, *operands))
         return _compare_tuples(cx, kind, *operands)
@@ -187,28 +192,6 @@ def select(cx: Context, condition: n.Expr, chosen: Value, other: Value, promoted
     return a.select(condition, chosen, other, cx.at)
 
 
-@dataclass(frozen=True)
-class _Reshape(Callee):
-    flat: View
-
-    def lower_call(self, cx: Context, args: list[Value], keywords: dict[str, Value]) -> Value:
-        if self.flat.ndim != 1 or keywords:
-            raise CompileError(
-                "reshape takes a 1-D array and its new extents; index other arrays as they are"
-            )
-        extents = v.as_tuple(args[0]) if len(args) == 1 else args
-        given = (a.index(v.number(extent)) for extent in extents)
-        shape = tuple(
-            cx.freeze("extent", checks.not_negative(x, "an extent", "give each", cx.at)) for x in given
-        )
-        (length,), (step,) = self.flat.shape, self.flat.strides
-        size = cx.hold("size", reduce(partial(a.operate, Op.MUL, at=cx.at), shape, a.expr(1)))
-        fits = a.compare(Op.EQ, size, length)
-        cx.require(fits, "check", "cannot reshape ", length, " elements into ", size, "; give every extent")
-        strides = (a.mul(stride, step) for stride in View.dense(self.flat.buffer, shape).strides)
-        return View(self.flat.buffer, shape, tuple(strides), self.flat.origin)
-
-
 def attribute(cx: Context, owner: Value, name: str) -> Value:
     if isinstance(owner, View):
         known = {
@@ -219,10 +202,17 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             "unit_axis": owner.unit_axis,
         }
         known["T"] = owner.transposed(range(owner.ndim)[::-1])
-        known["reshape"] = _Reshape(owner)
+        known |= {"reshape": Reshape(owner), "flat": Flat(owner)}
+    elif isinstance(owner, Table):
+        shape = owner.shape
+        known = {"shape": shape, "ndim": len(shape), "dtype": owner.dtype, "size": math.prod(shape)}
     elif v.is_number(owner) and (name == "dtype" or isinstance(owner, n.Expr)):
         dtype = a.type_of(owner).scalar
         known = {"dtype": t.deferred32 if dtype is t.weak_float else dtype}
+        if (lanes := a.type_of(owner).lanes) > 1:
+            known |= {letter: a.lane(owner, k) for k, letter in enumerate("xyzw"[:lanes]) if letter == name}
+        else:
+            known |= {"real": owner, "imag": a.cast(0, dtype)}
     elif type(owner) is tuple and hasattr(list, name) and not hasattr(tuple, name):
         raise CompileError(
             f"a list here is a tuple, which has no {name}; build it with a comprehension, or use wf.local"
@@ -251,6 +241,10 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         if cx.side == "kernel" and any(isinstance(x, slice) for x in v.as_tuple(index)):
             view = view.map(partial(_named_if_clamped, cx, view.buffer.name))
         return view if view.ndim else read(cx, view)
+    if isinstance(owner, Flat):
+        return read(cx, flat_element(cx, owner.array, index))
+    if isinstance(owner, Table):
+        return owner.subscript(tuple(map(v.number, v.as_tuple(index))), cx.at)
     if isinstance(owner, Callee):
         return owner.lower_subscript(cx.frozen("grid", index))
     if isinstance(owner, FunctionType):
@@ -283,7 +277,53 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
             return items[start]
         return select(cx, a.compare(Op.LT, position, middle), among(start, middle), among(middle, stop))
 
-    return among(0, len(items))
+    def column(parts: Sequence[Value]) -> Value:
+        """A table for each field, or None."""
+        if not all(
+            type(x) is type(parts[0]) and isinstance(x, tuple) and len(x) == len(parts[0]) for x in parts
+        ):
+            return among_constants(tuple(parts), position)
+        found = [column(x) for x in zip(*map(v.fields, parts), strict=True)]
+        return None if any(x is None for x in found) else v.like(parts[0], found)
+
+    return among(0, len(items)) if (found := column(items)) is None else found
+
+
+def assign(cx: Context, owner: Value, index: Value, value: Value) -> None:
+    """`owner[index] = value`. A row takes as many items, or one number for them all."""
+    if isinstance(owner, Flat):
+        owner, index = flat_element(cx, owner.array, index), ()
+    if own_method(cx, "setitem", owner, index, value) is not NotImplemented:
+        return
+    if not isinstance(owner, View):
+        raise CompileError(NOT_ASSIGNABLE)
+    cx.expect("kernel", "writing to an array")
+    target, is_scalar = (
+        owner.subscript(indices(index), cx.subscript_at),
+        v.is_number(value) and a.type_of(value).lanes == 1,
+    )
+    if isinstance(value, Complex):
+        raise CompileError(f"{owner.buffer.name} holds {owner.dtype}; store .real, or pass a complex array")
+    if not target.ndim:
+        if v.is_number(value) and not is_scalar:
+            raise CompileError("a vector does not fit in one element; use wf.store(x, i, v)")
+        cx.store(target, v.number(value))
+    elif is_scalar:
+        cx.call(fill, [target, cx.hold("value", value) if isinstance(value, n.Expr) else value], {})
+    else:
+        known = target.shape[0]
+        items = unpack(cx, value, int(known.value) if isinstance(known, n.Const) else None)
+        items = v.map_expressions(partial(cx.hold, "item"), tuple(_copied(cx, x) for x in items))
+        target = cx.frozen("bound", target)
+        if cx.at.checked:
+            cx.let("length", checks.unpacked(target.shape[0], len(items), owner.buffer.name, cx.at))
+        for k, item in enumerate(items):
+            assign(cx, target, k, item)
+
+
+def _copied(cx: Context, value: Value) -> Value:
+    """All of it is read before any is written, as NumPy does it."""
+    return tuple(_copied(cx, x) for x in unpack(cx, value)) if isinstance(value, View) else value
 
 
 def _named_if_clamped(cx: Context, array: str, value: n.Expr) -> n.Expr:
@@ -339,6 +379,9 @@ def iterate(cx: Context, value: Value) -> Iterator[Value]:
         cx.spend(length := int(value.shape[0].value))
         array = cx.frozen("bound", value)
         return (subscript(cx, array, k) for k in range(length))
+    if isinstance(value, Table) and value.shape:
+        cx.spend(value.shape[0])
+        return (v.normalise(subscript(cx, value, k)) for k in range(value.shape[0]))
     if (own := own_method(cx, "iter", value)) is not NotImplemented:
         return iterate(cx, own)
     if isinstance(value, (View, n.Expr, v.Symbolic)) or not isinstance(value, Iterable):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import cmath
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -17,15 +18,16 @@ from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a, checks, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.view import View
-from warpfit.language import maths, operators, values as v
+from warpfit.language import maths, operators, structs, values as v
 from warpfit.language.context import Context, Intrinsic
 from warpfit.language.expressions import message
 from warpfit.language.methods import own_method
 from warpfit.language.operators import combine, iterate, operate, unpack
+from warpfit.language.tables import Table
 from warpfit.language.values import Value
 
 LOWERED: dict[Any, Intrinsic[..., Any]] = {}
-_EXACT = ("isnan", "isinf", "isfinite", "minimum", "maximum", "floor", "ceil", "trunc", "rint")
+_EXACT = ("clip", "isnan", "isinf", "isfinite", "minimum", "maximum", "floor", "ceil", "trunc", "rint")
 ALWAYS_LOWERED = (print, reversed)
 LAZY = (any, all, enumerate, zip)  # these take items one at a time
 
@@ -38,7 +40,7 @@ def _lowers(function: Any, lower: Callable[..., Value]) -> None:
 def _len(cx: Context, value: Value) -> Value:
     if isinstance(value, tuple):
         return len(v.fields(value)) if (own := own_method(cx, "len", value)) is NotImplemented else own
-    return value.shape[0] if isinstance(value, View) and value.ndim else len(unpack(cx, value))
+    return value.shape[0] if isinstance(value, (View, Table)) and value.shape else len(unpack(cx, value))
 
 
 def _range(cx: Context, first: Value, stop: Value = None, step: Value = 1) -> Value:
@@ -74,6 +76,12 @@ def _extreme(op: Op) -> Callable[..., Value]:
         return operators.select(cx, cx.hold("wins", wins), item, best)
 
     def lower(cx: Context, first: Value, *others: Value) -> Value:
+        if not others and _is_long(first):
+            return cx.call(structs.extreme, [min if op is Op.MIN else max, first], {})
+        if any(isinstance(x, structs.Vector3) for x in others) or (
+            others and isinstance(first, structs.Vector3)
+        ):
+            return cx.call(structs.by_lane, [min if op is Op.MIN else max, first, *others], {})
         items = (first, *others) if others else unpack(cx, first)
         if not items:
             raise CompileError(f"{op.name.lower()}() of no items has no value; add one to start from")
@@ -82,13 +90,28 @@ def _extreme(op: Op) -> Callable[..., Value]:
     return lower
 
 
+def _is_long(items: Value) -> bool:
+    """An array that must be looped over, since its length is known only at run time."""
+    return isinstance(items, View) and items.ndim == 1 and not isinstance(items.shape[0], n.Const)
+
+
+def _sum(cx: Context, items: Value, start: Value = 0) -> Value:
+    if _is_long(items):
+        return cx.call(structs.total, [items, start], {})
+    return combine(cx, ast.Add, unpack(cx, items), start)
+
+
 def _any(cx: Context, items: Value) -> Value:
+    if _is_long(items):
+        return cx.call(structs.any_is, [True, items], {})
     if isinstance(items, n.Expr) and items.type.lanes > 1:
         return n.Apply(t.bool_, Op.ANY, (a.cast(items, t.bool_.with_lanes(items.type.lanes)),))
     return operators.until(cx, True, iterate(cx, items))
 
 
 def _all(cx: Context, items: Value) -> Value:
+    if _is_long(items):
+        return operators.negate(cx, cx.call(structs.any_is, [False, items], {}))
     if isinstance(items, n.Expr) and items.type.lanes > 1:
         return a.negation(_any(cx, a.negation(a.cast(items, t.bool_.with_lanes(items.type.lanes)))))
     return operators.until(cx, False, iterate(cx, items))
@@ -205,7 +228,9 @@ _lowers(min, _extreme(Op.MIN))
 _lowers(max, _extreme(Op.MAX))
 _lowers(any, _any)
 _lowers(all, _all)
-_lowers(sum, lambda cx, items, start=0: combine(cx, ast.Add, unpack(cx, items), start))
+_lowers(sum, _sum)
+_lowers(complex, lambda cx, *parts: cx.call(structs.made_complex, [*parts], {}))
+_lowers(cmath.exp, lambda cx, z: cx.call(structs.Complex.exp, [structs.as_complex(z)], {}))
 _lowers(divmod, lambda cx, x, y: (operate(cx, ast.FloorDiv, x, y), operate(cx, ast.Mod, x, y)))
 _lowers(bool, lambda cx, x: operators.truth(cx, x))
 _lowers(int, lambda cx, x: a.convert(v.number(x), t.weak_int, cx.at))

@@ -12,6 +12,7 @@ from warpfit.errors import CompileError
 from warpfit.ir import nodes as n
 from warpfit.ir.visit import find
 from warpfit.language import values as v
+from warpfit.language.arenas import as_arrays
 from warpfit.language.captures import same
 from warpfit.language.context import Context
 from warpfit.language.source import updated_names
@@ -51,7 +52,7 @@ class Scope:
         if not binding.reassigned:
             return binding.value
         read = self.cx.variables.read
-        return v.map_leaves(lambda leaf, _: read(leaf) if isinstance(leaf, Reaching) else leaf, binding.value)
+        return as_arrays(v.map_leaves(lambda x, _: read(x) if isinstance(x, Reaching) else x, binding.value))
 
     def has(self, name: str) -> bool:
         return isinstance(self.bindings.get(name), Binding)
@@ -73,6 +74,7 @@ class Scope:
 
     def assign(self, name: str, value: Value) -> None:
         """Binds a name that other statements assign too."""
+        value = self.cx.arenas.as_places(value)
 
         def keep(leaf: Value, path: Path) -> Value:
             if not v.is_number(leaf):
@@ -103,7 +105,9 @@ class Scope:
                 [leaf], (self.key, loop, self.loops[loop], name, path), name in updated
             )
 
-        for name in dict.fromkeys(assigned):
+        names = dict.fromkeys(assigned)
+        self.cx.arenas.gather(x.value for x in map(self.bindings.get, names) if isinstance(x, Binding))
+        for name in names:
             if isinstance(binding := self.bindings.get(name), Binding):
                 if all(isinstance(leaf, Reaching) for leaf in v.leaves(binding.value)):
                     self.bindings[name] = Binding(v.map_leaves(partial(head, name), binding.value), True)
@@ -134,6 +138,7 @@ class Scope:
         if all(option is bound[0] for option in bound):
             return bound[0]
         if not all(_alike(bound[0].value, other.value) for other in bound[1:]):
+            self.cx.arenas.gather(x.value for x in bound)
             return _UNSTEADY
         return Binding(self._merged([option.value for option in bound]), bound[0].reassigned)
 

@@ -270,7 +270,9 @@ class Frame(Evaluator):
             )
         rank = len(over.extents)
         self.cx.in_grid_loop = True
-        with self.cx.grid(names if len(names) == rank else "ijk"[:rank], over.extents) as indices:
+        with self.cx.grid(
+            names if len(names) == rank else [*"ijk", *"i" * rank][:rank], over.extents
+        ) as indices:
             yield indices if rank > 1 else indices[0]
         self.cx.in_grid_loop = False
 
@@ -346,37 +348,31 @@ class Frame(Evaluator):
             self._assign_value([node.target], operate(*self.evaluate_all([total, node.value])))
             return
 
-        def element_and_value() -> Value:
-            element = self._element(node.target)
-            return element, self.cx.load(element)
-
-        (element, old), change = self.in_order([element_and_value, partial(self.evaluate, node.value)])
-        self._store(element, operate(old, change))
+        owner, index = self.cx.frozen("index", self._place(node.target))
+        (old, change) = self.in_order(
+            [partial(operators.subscript, self.cx, owner, index), partial(self.evaluate, node.value)]
+        )
+        if isinstance(old, View):
+            raise CompileError(
+                "there is no arithmetic on a whole row; loop over it, or use wf.load and wf.store"
+            )
+        operators.assign(self.cx, owner, index, operate(old, change))
 
     def _bind(self, target: ast.expr, value: Value) -> None:
         if not isinstance(target, ast.Name):
-            value, element = self.in_order([lambda: value, partial(self._element, target)])
-            self._store(element, value)
+            value, (owner, index) = self.in_order([lambda: value, partial(self._place, target)])
+            operators.assign(self.cx, owner, index, value)
         elif self.unrolling or self.source.assignments[target.id] > 1:
             self.scope.assign(target.id, value)
         else:
             self.scope.define(target.id, value)
 
-    def _element(self, target: ast.expr) -> View:
-        owner, index = (
-            self.evaluate_all([target.value, target.slice]) if isinstance(target, ast.Subscript) else (0, 0)
-        )
-        if not isinstance(owner, View):
-            raise CompileError(
-                "only names and array elements can be assigned; build a new value, or use wf.local"
-            )
-        self.cx.expect("kernel", "writing to an array")
-        return owner.element(operators.indices(index), self.cx.subscript_at)
-
-    def _store(self, element: View, value: Value) -> None:
-        if a.type_of(v.number(value)).lanes > 1:
-            raise CompileError("a vector does not fit in one element; use wf.store(x, i, v)")
-        self.cx.store(element, value)
+    def _place(self, target: ast.expr) -> tuple[Value, Value]:
+        """What is subscripted, and the index."""
+        if not isinstance(target, ast.Subscript):
+            raise CompileError(operators.NOT_ASSIGNABLE)
+        owner, index = self.evaluate_all([target.value, target.slice])
+        return owner, index
 
     # The rest
 

@@ -54,11 +54,9 @@ this_chip: Chip = query("this_chip", None, lambda cx: cx.unit.chip)
 
 @kernel_intrinsic
 def grid(cx: Context, *extents: int) -> Any:
-    """Shares a loop of one to three axes among all the threads of the launch. The last axis is x."""
-    if not 1 <= len(extents) <= 3:
-        raise CompileError(
-            "wf.grid takes one, two or three extents; fold the others in, or loop over a range"
-        )
+    """Shares a loop among all the threads of the launch. Neighbouring threads differ on the last axis."""
+    if not extents:
+        raise CompileError("wf.grid takes an extent for each axis; give at least one")
     return v.GridSpan(tuple(map(v.number, extents)))
 
 
@@ -106,28 +104,46 @@ def _exchange(cx: Context, kind: n.WarpKind, value: Any, *lane: Any) -> Any:
     return v.map_leaves(lambda leaf, _: cx.warp_op(kind, v.number(leaf), *lanes), value)
 
 
-@kernel_intrinsic
-def shuffle(cx: Context, value: Any, lane: int) -> Any:
-    """The number, vector or tuple that `lane` (modulo the warp's size) passes."""
-    return _exchange(cx, "shuffle", value, lane)
+def _in_groups(cx: Context, kind: n.WarpKind, value: Any, amount: Any, width: Any) -> Any:
+    """Each group of `width` lanes acts as a warp of its own."""
+    size = cx.unit.chip.warp_size
+    if width is None or (type(width) is int and width == size):
+        return _exchange(cx, kind, value, amount)
+    if type(width) is not int or width.bit_count() != 1 or not 0 < width < size:
+        raise CompileError(f"a shuffle's width is a compile-time power of two up to {size}; see wf.warp_size")
+    own, amount = _by_warp(Op.MOD, cx), a.index(v.number(amount))
+    place = a.operate(Op.MOD, own, width)
+    if kind == "shuffle":
+        other = a.operate(Op.MOD, amount, width)
+    else:
+        other = a.operate({"shuffle_up": Op.SUB, "shuffle_down": Op.ADD}.get(kind, Op.XOR), place, amount)
+    other = cx.hold("other", other)
+    is_inside = a.operate(Op.AND, a.compare(Op.GE, other, 0), a.compare(Op.LT, other, width))
+    return _exchange(cx, "shuffle", value, a.select(is_inside, a.add(a.sub(own, place), other), own))
 
 
 @kernel_intrinsic
-def shuffle_up(cx: Context, value: Any, distance: int) -> Any:
+def shuffle(cx: Context, value: Any, lane: int, width: int | None = None) -> Any:
+    """The number, vector or tuple that `lane` (modulo the warp's size, or `width`) passes."""
+    return _in_groups(cx, "shuffle", value, lane, width)
+
+
+@kernel_intrinsic
+def shuffle_up(cx: Context, value: Any, distance: int, width: int | None = None) -> Any:
     """What the lane `distance` below passes; a lane with none keeps its own."""
-    return _exchange(cx, "shuffle_up", value, distance)
+    return _in_groups(cx, "shuffle_up", value, distance, width)
 
 
 @kernel_intrinsic
-def shuffle_down(cx: Context, value: Any, distance: int) -> Any:
+def shuffle_down(cx: Context, value: Any, distance: int, width: int | None = None) -> Any:
     """What the lane `distance` above passes; a lane with none keeps its own."""
-    return _exchange(cx, "shuffle_down", value, distance)
+    return _in_groups(cx, "shuffle_down", value, distance, width)
 
 
 @kernel_intrinsic
-def shuffle_xor(cx: Context, value: Any, mask: int) -> Any:
+def shuffle_xor(cx: Context, value: Any, mask: int, width: int | None = None) -> Any:
     """What lane `wf.lane_idx ^ mask` passes."""
-    return _exchange(cx, "shuffle_xor", value, mask)
+    return _in_groups(cx, "shuffle_xor", value, mask, width)
 
 
 @kernel_intrinsic

@@ -17,6 +17,8 @@ from warpfit.errors import CompileError
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.arithmetic import Operand
 from warpfit.ir.view import View
+from warpfit.language.structs import Complex
+from warpfit.language.tables import Table
 
 Value = Any
 Path = tuple[int, ...]
@@ -70,7 +72,7 @@ def is_number(value: Value) -> bool:
 
 
 def is_static(value: Value) -> bool:
-    return not any(isinstance(leaf, (n.Expr, View, Symbolic)) for leaf in leaves(value))
+    return not any(isinstance(leaf, (n.Expr, View, Table, Symbolic)) for leaf in leaves(value))
 
 
 def leaves(value: Value) -> Iterator[Value]:
@@ -95,6 +97,8 @@ def map_expressions(change: Callable[[n.Expr], n.Expr], value: Value) -> Value:
     def visit(leaf: Value, _: Path = ()) -> Value:
         if isinstance(leaf, View):
             return leaf.map(change)
+        if isinstance(leaf, Table):
+            return replace(leaf, start=change(leaf.start))
         if isinstance(leaf, slice):
             return slice(*map(visit, leaves(leaf)))
         if isinstance(leaf, (Span, GridSpan)):
@@ -134,12 +138,9 @@ def normalise(value: Value) -> Value:
         return like(value, [normalise(item) for item in fields(value)])
     if isinstance(value, list):
         return tuple(map(normalise, value))
-    if hasattr(type(value), "__dlpack__"):
-        raise CompileError(
-            "an array cannot be captured or be a compile-time value; "
-            "pass it as an argument, or make one with wf.local, wf.shared or wf.scratch"
-        )
-    return value
+    if isinstance(value, (complex, np.complexfloating)):
+        return Complex(normalise(value.real), normalise(value.imag))
+    return Table.of_array(value) if hasattr(type(value), "__dlpack__") else value
 
 
 def describe(value: Value) -> str:
@@ -147,6 +148,8 @@ def describe(value: Value) -> str:
         return f"a {'constant' if isinstance(value, n.Const) else 'run-time'} {value.type}"
     if isinstance(value, View):
         return f"an array of {value.ndim} dimension(s)"
+    if isinstance(value, Table):
+        return "a captured array, which is read one element at a time"
     if isinstance(value, Symbolic):
         return value.noun
     if isinstance(value, tuple):

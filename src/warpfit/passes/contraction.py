@@ -1,4 +1,4 @@
-"""Fuses a multiplication into the addition that uses it, in kernels that ask for `fast_math`."""
+"""Fuses a multiplication into the addition that uses it, in kernels that ask for `fma` or `fast_math`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from warpfit.plan import Chip
 
 
 def contract(module: n.Module, chip: Chip) -> n.Module:
-    return map_kernels(module, lambda kernel: rewrite(kernel, _fuse, n.Apply) if kernel.fast_math else kernel)
+    return map_kernels(module, lambda kernel: rewrite(kernel, _fuse, n.Apply) if kernel.fma else kernel)
 
 
 def _fuse(node: n.Apply) -> n.Expr:

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import zip_longest
 
 from warpfit.ir import arithmetic as a, nodes as n, types as t
-from warpfit.ir.builder import Builder
+from warpfit.ir.builder import Builder, capped_product
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.visit import contains, find, map_kernels, map_launches, rewrite
 from warpfit.passes.grid_loops import takes_chunks
@@ -92,7 +92,11 @@ def _work(launch: n.Launch, kernel: n.Kernel) -> list[Expr]:
             else a.mul(resident_blocks(launch), kernel.threads)
         )
 
-    loops = [[known(x, loop) for x in loop.extents[::-1]] for loop in find(kernel, n.GridFor)]
+    def axes(loop: n.GridFor) -> list[Expr]:
+        extents = [known(x, loop) for x in loop.extents[::-1]]
+        return [capped_product(extents)] if loop.is_flattened else extents
+
+    loops = [*map(axes, find(kernel, n.GridFor))]
     return [reduce(a.greatest, extents, a.expr(1)) for extents in zip_longest(*loops, fillvalue=a.expr(1))]
 
 

@@ -118,6 +118,8 @@ class Facts:
                 not value.type.is_float
             ):
                 return self.of(value)
+            case n.Lookup(values=values):
+                return _spanning([*map(int, values)])
             case n.Pack(lanes=lanes):
                 return reduce(hull, map(self.of, lanes))
             case n.LaunchIndex(kind=kind, axis=axis) if isinstance(kernel := self.function, n.Kernel):

@@ -108,7 +108,7 @@ class _Sizer:
     def _decides(self, node: n.Apply | n.Math) -> bool:
         """Whether rounding its operands could change more than its result's last place."""
         if isinstance(node, n.Math):
-            jumps = node.name in _ROUNDINGS
+            jumps = node.name in (*_ROUNDINGS, "fmod")
         else:
             jumps = node.op in n.COMPARISONS or node.op in (Op.FLOOR_DIV, Op.MOD)
         # What came from float32 values alone is an ordinary float32 kernel's business.

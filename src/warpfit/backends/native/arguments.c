@@ -7,7 +7,7 @@
 #include "warpfit.h"
 
 enum { MAX_ARGUMENTS = 64, MAX_DIMENSIONS = 16 };  // the first as in ffi.py
-#define NARROW 1000000000LL  // likewise: what "narrow" promises of every integer and offset
+#define NARROW 1000000000LL  // likewise: what "narrow" promises of every integer, offset and size
 
 // All that compiled code may assume of one argument. No length is here.
 typedef struct {
@@ -81,7 +81,7 @@ static wf_status add_array(wf_call *call, const char *name, arguments *all, int 
     return wf_fail(call, WF_ARGUMENT, "%s has no memory behind it, as a tensor that is freed, fake or functionalized "
                    "has none; pass one that holds its values", name);
   if (!empty && (uintptr_t)data % itemsize) return misaligned(call, name);
-  key->wide |= above - below > NARROW;
+  key->wide |= above - below > NARROW || (!empty && dense > NARROW);
   pointer->p = data;
   all->arrays[all->array_count++] = (footprint){position, pointer, data + below * itemsize, data + (above + !empty) * itemsize};
   return WF_OK;

@@ -67,6 +67,7 @@ template <typename T, typename... More> __device__ inline T wf_uncounted(T a, Mo
   template <typename... T> __device__ inline double name(T... a) { return wf_uncounted(a...); }
 WF_IN_LIBRARY(exp) WF_IN_LIBRARY(exp2) WF_IN_LIBRARY(expm1) WF_IN_LIBRARY(erf) WF_IN_LIBRARY(pow)
 WF_IN_LIBRARY(log) WF_IN_LIBRARY(log2) WF_IN_LIBRARY(log10) WF_IN_LIBRARY(log1p) WF_IN_LIBRARY(fmod)
+WF_IN_LIBRARY(lgamma) WF_IN_LIBRARY(tgamma) WF_IN_LIBRARY(erfc)
 WF_IN_LIBRARY(sin) WF_IN_LIBRARY(cos) WF_IN_LIBRARY(tan) WF_IN_LIBRARY(hypot) WF_IN_LIBRARY(atan2)
 WF_IN_LIBRARY(asin) WF_IN_LIBRARY(acos) WF_IN_LIBRARY(atan) WF_IN_LIBRARY(sinh) WF_IN_LIBRARY(cosh) WF_IN_LIBRARY(tanh)
 #define printf(format, ...) wf_uncounted(0, ##__VA_ARGS__)
