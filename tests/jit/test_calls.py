@@ -67,7 +67,7 @@ def test_launch_bounds_come_from_the_launch():
         (lambda: saxpy(2.0, [1.0], X), TypeError, "x is a list.*numpy.asarray"),
         (lambda: saxpy(2.0, 1.0, X), TypeError, "x must be an array"),
         (lambda: saxpy(X, X, X), TypeError, "a must be a number"),
-        (lambda: saxpy(2.0, X.astype(complex), X), TypeError, "x holds complex128; convert it"),
+        (lambda: saxpy(2.0, X.astype(np.longdouble), X), TypeError, "x holds float128; convert it"),
         (lambda: saxpy(2**70, X, X), ValueError, "a does not fit in 64 bits"),
         (lambda: saxpy[-1, 32](2.0, X, X), ValueError, "grid cannot be negative"),
         (lambda: saxpy[1.5](2.0, X, X), TypeError, "a grid is an integer"),

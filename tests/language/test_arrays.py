@@ -213,7 +213,7 @@ def test_reshape_views_a_flat_array(target):
     np.testing.assert_array_equal(out, flat[1:].reshape(4, 3).T)
 
 
-def test_reshape_refuses_another_size_or_rank():
+def test_reshape_refuses_another_size():
     @wf.program
     def rows_of_three(x, rows: int):
         return len(x.reshape((rows, 3)))
@@ -221,8 +221,7 @@ def test_reshape_refuses_another_size_or_rank():
     assert rows_of_three(np.zeros(6), 2) == 2
     with pytest.raises(wf.CheckError, match="cannot reshape 6 elements into 9"):
         rows_of_three(np.zeros(6), 3)
-    with pytest.raises(wf.CompileError, match="reshape takes a 1-D array"):
-        rows_of_three(np.zeros((3, 2)), 2)
+    assert rows_of_three(np.zeros((3, 2)), 2) == 2
 
 
 def test_what_is_known_of_arrays_at_compile_time():

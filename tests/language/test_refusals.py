@@ -17,6 +17,7 @@ TABLE, NAMES = np.arange(3), {0: 5, 1: 7}
 @dataclasses.dataclass
 class Point:
     x: int
+    def __post_init__(self): pass
 
 @functools.cache
 def cached(n):
@@ -103,8 +104,9 @@ IN_KERNELS = [
     ("y = «x[1.0]»", "needs an integer, not a float", "int()"),
     ("y = «x[0, 0]»", "x has 1 dimension(s) here but got 2", "fewer"),
     ("y = «x[0][0]»", "cannot be indexed", "one index too many"),
-    ("«m[0] = 0»", "1 whole dimension(s) of m", "index for every axis"),
-    ("«x[:] = 0»", "1 whole dimension(s) of x", "index for every axis"),
+    ("«m[0] += 1»", "no arithmetic on a whole row", "loop over it"),
+    ("«m[0] = x»", "counted at compile time, not an array", "plain for loop"),
+    ("«x[0] = 1j»", "x holds float32", "store .real"),
     ("y = «x[::-1]»", "positive compile-time integer", "compute the index"),
     ("y = «x[m]»", "not an array of 2", "index it down"),
     ("y = «x['a':]»", "not a str", "check this operand"),
@@ -115,8 +117,8 @@ IN_KERNELS = [
     ("«if x: pass»", "neither true nor false", "test len(x)"),
     ("y = «x.sum»()", "no attribute sum", "it has shape"),
     ("y = «x(0)»", "cannot be called", "square brackets"),
-    ("y = «TABLE»[n]", "array cannot be captured", "pass it as an argument"),
-    ("y = «sum(x)»", "counted at compile time, not an array", "plain for loop"),
+    ("«TABLE[n] = 0»", "only names and array elements", "wf.local"),
+    ("y = «sum(m)»", "counted at compile time, not an array", "plain for loop"),
     ("y = «x if n else m»", "cannot choose between an array", "only numbers"),
     ("«print(x)»", "not an array of 1", "index it down"),
     ("y = «wf.local(wf.int32, n)»", "fixed at compile time", "wf.Const"),
@@ -144,7 +146,7 @@ IN_KERNELS = [
     ("y = «1 // 0»", "at compile time, Python raised ZeroDivisionError", ""),
     ("«assert x.ndim == 2, 'want a matrix'»", "assertion failed: want a matrix", ""),
     # Vectors
-    ("y = «wf.load(x, 0, lanes=3)»", "lanes are a compile-time power of two", "up to 64"),
+    ("y = «wf.load(x, 0, lanes=5)»", "lanes are a compile-time power of two", "up to 64"),
     ("y = «wf.vector(n, n) + wf.load(x, 0, lanes=4)»", "different numbers of lanes", "one width"),
     ("«if wf.vector(n, n): pass»", "neither true nor false", "any(v)"),
     ("«x[0] = wf.vector(n, n)»", "does not fit in one element", "wf.store"),
@@ -167,8 +169,8 @@ IN_KERNELS = [
     ("y = «wf.int32(1, 2)»", "takes one value", "pass just that"),
     ("«wf.fence('warp')»", "a fence's scope", "'block', 'device'"),
     ("y = «np.sum(x)»", "sum cannot take run-time values", "one of wf's functions"),
-    ("y = «np.zeros(3)»", "array cannot be captured", "wf.local"),
-    ("y = «Point(n)»", "Point cannot take run-time values", "NamedTuple"),
+    ("y = «np.zeros(9999)»", "array of up to 65,536 bytes", "pass it as an argument"),
+    ("y = «Point(n)»", "Point has a __post_init__", "use a helper"),
     ("y = «cached(n)»", "cached cannot take run-time values", "plain Python"),
     ("y = «decorated(n)»", "wrapper takes **kwargs", "name each parameter"),
     ("y = «waits(n)»", "waits is async", "plain def"),
@@ -180,7 +182,7 @@ IN_KERNELS = [
     # Launches
     ("i = wf.grid(1)\n«x[i] = 0»", "not a wf.grid", "for i in wf.grid(n)"),
     ("i = «wf.grid(1) + 1»", "not a wf.grid", "for i in wf.grid(n)"),
-    ("for i in «wf.grid()»: pass", "one, two or three extents", "loop over a range"),
+    ("for i in «wf.grid()»: pass", "an extent for each axis", "at least one"),
     ("for i in «wf.grid(m.shape)»: pass", "not a tuple of 2", "spread it with *"),
     ("«for i, j in wf.grid(n): pass»", "names 2 indices, but its wf.grid has 1", "check the rank"),
     ("«i, j = n»", "not a run-time int", "use a tuple"),

@@ -152,6 +152,14 @@ class Lane(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Bounded(Expr):
+    """An `int` that is known to lie from 0 to `most`, though its parts do not show it."""
+
+    value: Expr
+    most: int
+
+
+@dataclass(frozen=True, eq=False)
 class Lookup(Expr):
     """One of many constants. The index is in bounds."""
 

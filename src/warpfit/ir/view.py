@@ -39,7 +39,11 @@ class View:
     @property
     def size(self) -> Expr:
         product = a.product(self.shape)
-        return a.least(a.greatest(product, 0), NARROW) if self.is_small and self.ndim > 1 else product
+        return (
+            n.Bounded(product.type, product, NARROW)
+            if self.is_small and isinstance(product, n.Apply)
+            else product
+        )
 
     @property
     def unit_axis(self) -> int | None:

@@ -53,7 +53,10 @@ class Uniforms:
         return self._values[expr]
 
     def _restated(self, expr: n.Expr) -> n.Expr | None:
-        if not isinstance(expr, (n.Const, n.Apply, n.Math, n.Cast)) or expr.type.lanes > 1:
+        if (
+            not isinstance(expr, (n.Const, n.Apply, n.Math, n.Cast, n.Bounded, n.Lookup))
+            or expr.type.lanes > 1
+        ):
             return None
         if not all(isinstance(x, n.Expr) and self.of(x) for x in children(expr)):
             return None

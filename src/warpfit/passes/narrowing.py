@@ -50,7 +50,7 @@ class _Narrower:
                 return self.variables[node]
             case n.Apply():
                 return self.apply(node)
-            case n.Cast(type, value):
+            case n.Cast(type, value) | n.Bounded(type, value):
                 return self.to(value, self.width(self.facts.of(node)) if type.weak else type)
             case n.Expr(type) if type.weak:
                 return replace(map_children(node, self.visit), type=self.width(self.facts.of(node)))

@@ -118,6 +118,9 @@ class Facts:
                 not value.type.is_float
             ):
                 return self.of(value)
+            case n.Bounded(value=value, most=most):
+                known = self.of(value)
+                return Range(0, min(known.high, most) if known.low >= 0 else most, known.multiple)
             case n.Lookup(values=values):
                 return _spanning([*map(int, values)])
             case n.Pack(lanes=lanes):

@@ -67,7 +67,7 @@ class Symbols:
                 return Poly.of(int(value))
             case n.LaunchIndex(kind=kind, axis=axis):
                 return Poly.of(self.launch[kind, axis])
-            case n.Checked(value=value):
+            case n.Checked(value=value) | n.Bounded(value=value):
                 return self.of(value)
             case n.Const() | n.Apply() | n.Cast() | n.Math():
                 args = [self.of(x) for x in children(expr) if isinstance(x, n.Expr)]
