@@ -151,10 +151,12 @@ class Launcher(Callee):
             for name, value in checked_arguments(cx, definition, args, keywords).items()
         }
         key = (definition, self.given_block, len(self.grid), *boundary.key)
-        if key not in kernels:
-            kernels[key] = self._kernel(cx.unit, tuple(boundary.params), arguments)
+        sized = (*key, *boundary.are_small)
+        if not (kernel := kernels.get(key) or kernels.get(sized)):
+            kernel = self._kernel(cx.unit, tuple(boundary.params), arguments)
+            kernels[sized if find(kernel, n.Bounded) else key] = kernel
         grid = tuple(map(a.index, self.grid))
-        cx.emit(n.Launch(kernels[key].name, tuple(boundary.passed), grid, resident_only=self.resident_only))
+        cx.emit(n.Launch(kernel.name, tuple(boundary.passed), grid, resident_only=self.resident_only))
 
     def _kernel(
         self, unit: Unit, params: tuple[n.Var | n.Buffer, ...], arguments: dict[str, Value]
@@ -210,6 +212,7 @@ class _Boundary:
         self.passed: list[n.Expr | n.Address] = []
         self.params: list[n.Var | n.Buffer] = []
         self.key: list[Hashable] = []
+        self.are_small: list[bool] = []  # part of the key only of a kernel that asks for a size
 
     def cross(self, name: str, value: Value, constant: bool) -> Value:
         def cross_leaf(leaf: Value, path: Path) -> Value:
@@ -234,9 +237,8 @@ class _Boundary:
         buffer, ndim, layout = n.Buffer(name, array.dtype), array.ndim, array.shape + array.strides
         self.passed.append(array.address())
         self.params.append(buffer)
-        self.key.append(
-            (array.dtype, array.is_small, *(x.value if isinstance(x, n.Const) else None for x in layout))
-        )
+        self.are_small.append(array.is_small)
+        self.key.append((array.dtype, *(x.value if isinstance(x, n.Const) else None for x in layout)))
         named = zip(axis_names(name, ndim), layout, strict=True)
         axes = tuple(x if isinstance(x, n.Const) else self._scalar(label, x) for label, x in named)
         return View(buffer, axes[:ndim], axes[ndim:], is_small=array.is_small)
