@@ -23,7 +23,7 @@ def test_a_warmed_operator_compiles_nothing(tmp_path, device):
     }
     warm = [sys.executable, "-m", "warpfit", "warm", "soft_nms", "--dtype", "float32"]
     assert subprocess.run(warm, env=environment, capture_output=True, text=True).stdout.startswith(
-        "2 variants"
+        "2 variant(s)"
     )
     entries = set(tmp_path.glob("*/*"))
     subprocess.run([sys.executable, "-c", CALLS], env=environment, check=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import warpfit as wf
 from warpfit.vision.device.merging import merge
 from warpfit.vision.device.sizes import by_size
-from warpfit.vision.device.subjects import Geometry
+from warpfit.vision.device.subjects import Geometry, geometry_of
 from warpfit.vision.shapes.formats import BoxFormat
 from warpfit.vision.shapes.measures import MeasureName
 
@@ -44,7 +44,7 @@ def merge_boxes(
 
     That encloses the group or, with `combine="average"`, is its mean, weighted by score.
     """
-    fill = partial(_merge, (boxes, scores, idxs), threshold, Geometry(box_format, measure), combine)
+    fill = partial(_merge, (boxes, scores, idxs), threshold, geometry_of(boxes, box_format, measure), combine)
     return *_results(boxes, 0), fill
 
 
@@ -60,7 +60,7 @@ def merge_boxes_padded(
     combine: wf.Const[Combination] = "enclose",
 ) -> wf.Plan:
     """`(indices, owners, boxes, count)`, with no wait for a GPU. -1 pads the indices, and 0 the boxes."""
-    fill = partial(_merge, (boxes, scores, idxs), threshold, Geometry(box_format, measure), combine)
+    fill = partial(_merge, (boxes, scores, idxs), threshold, geometry_of(boxes, box_format, measure), combine)
     return *_results(boxes, None), wf.Result(wf.int64, ()), fill
 
 

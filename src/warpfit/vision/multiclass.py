@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 
 import warpfit as wf
 from warpfit.vision.arguments import FLOATS, check_score_count, fraction, limit, number
-from warpfit.vision.device.batch import detect_into, keeps_many
+from warpfit.vision.device.batch import check_arrays, detect_into, keeps_many
 from warpfit.vision.device.head import UPRIGHT, Detections
 from warpfit.vision.device.subjects import Geometry
 from warpfit.vision.shapes.formats import TurnedFormat, UprightFormat
@@ -72,6 +72,8 @@ def multiclass_nms(
         limit("background_class", background_class)
     rows, is_turned = limit("max_detections", max_detections), box_format in _TURNED
     geometry = Geometry(box_format if is_turned else "xyxy", measure)
+    if tuple(boxes.shape)[-1:] != (geometry.format.columns,):
+        check_arrays(boxes, scores, geometry)
     layout = None if is_turned else sum(k * (box_format == name) for k, name in enumerate(UPRIGHT))
     keeps_unreported = max_per_class is not None and (not wf.is_constant(class_agnostic) or class_agnostic)
     compiled_in = geometry, multi_label, keeps_unreported or keeps_many(rows, anchors * classes)

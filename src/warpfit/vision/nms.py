@@ -7,7 +7,7 @@ from typing import Any
 import warpfit as wf
 from warpfit.vision.arguments import FLOATS, room_for
 from warpfit.vision.device.sizes import PROGRAMS, by_size
-from warpfit.vision.device.subjects import Bitmaps, Geometry, UsersRule
+from warpfit.vision.device.subjects import Bitmaps, UsersRule, geometry_of
 from warpfit.vision.shapes.formats import BoxFormat
 from warpfit.vision.shapes.measures import AreaMeasure, MeasureName
 
@@ -41,7 +41,7 @@ def nms(
     `boxes` has a row for each, by default x1, y1, x2, y2. A box goes when its IoU with a better box that was
     kept is above `iou_threshold`, or its score is not above `score_threshold`. It stops at `max_detections`.
     """
-    subject = Geometry(box_format, measure)
+    subject = geometry_of(boxes, box_format, measure)
     return _trimmed(subject, (boxes, scores, None), iou_threshold, score_threshold, max_detections)
 
 
@@ -62,7 +62,7 @@ def batched_nms(
     measure: wf.Const[MeasureName] = "iou",
 ) -> wf.Plan:
     """`nms` within each class. `idxs` holds any numbers, and boxes of different classes never interact."""
-    subject = Geometry(box_format, measure)
+    subject = geometry_of(boxes, box_format, measure)
     return _trimmed(subject, (boxes, scores, idxs), iou_threshold, score_threshold, max_detections)
 
 
@@ -83,7 +83,7 @@ def nms_padded(
     measure: wf.Const[MeasureName] = "iou",
 ) -> wf.Plan:
     """`(indices, count)`, with no wait for a GPU. -1 pads the indices to `max_detections`, or else to N."""
-    subject = Geometry(box_format, measure)
+    subject = geometry_of(boxes, box_format, measure)
     return _padded(subject, (boxes, scores, idxs), iou_threshold, score_threshold, max_detections)
 
 

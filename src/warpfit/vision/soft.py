@@ -9,7 +9,7 @@ from warpfit.vision.arguments import FLOATS, count_items, fraction, number, room
 from warpfit.vision.device.candidates import Candidates
 from warpfit.vision.device.decay import Decay, Picks, pick_in_a_block, soften_serially
 from warpfit.vision.device.decay_warps import soften_by_warps
-from warpfit.vision.device.subjects import Geometry
+from warpfit.vision.device.subjects import Geometry, geometry_of
 from warpfit.vision.shapes.formats import BoxFormat, arithmetic_type
 from warpfit.vision.shapes.measures import MeasureName
 
@@ -56,7 +56,7 @@ def soft_nms(
     """
     room = room_for(boxes, max_detections, False)
     options = method, sigma, iou_threshold, score_threshold
-    fill = partial(_soften, (boxes, scores, idxs), Geometry(box_format, measure), options)
+    fill = partial(_soften, (boxes, scores, idxs), geometry_of(boxes, box_format, measure), options)
     return wf.Result(wf.int64, room, trimmed=0), wf.Result(scores.dtype, room, trimmed=0), fill
 
 
@@ -77,7 +77,7 @@ def soft_nms_padded(
     """`(indices, scores, count)`, with no wait for a GPU. Past the count, indices are -1 and scores are 0."""
     room = room_for(boxes, max_detections, True)
     options = method, sigma, iou_threshold, score_threshold
-    fill = partial(_soften, (boxes, scores, idxs), Geometry(box_format, measure), options)
+    fill = partial(_soften, (boxes, scores, idxs), geometry_of(boxes, box_format, measure), options)
     return wf.Result(wf.int64, room), wf.Result(scores.dtype, room), wf.Result(wf.int64, ()), fill
 
 

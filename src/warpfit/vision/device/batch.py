@@ -57,7 +57,7 @@ def detect_into(
 ) -> None:
     """An upright format is `box_format`, so that exported code can choose. Any other is compiled in."""
     geometry, multi_label, may_keep_many = compiled_in
-    _check_arrays(boxes, scores, geometry)
+    check_arrays(boxes, scores, geometry)
     out, classes = Detections(out_count, out_boxes, out_scores, out_classes, out_indices), scores.shape[2]
     background = NO_CLASS if background_class is None else background_class
     if not NO_CLASS <= background < classes:
@@ -89,7 +89,7 @@ def detect_into(
     detect_all(head, out, may_keep_many, multi_label)
 
 
-def _check_arrays(boxes: wf.Array, scores: wf.Array, geometry: Geometry) -> None:
+def check_arrays(boxes: wf.Array, scores: wf.Array, geometry: Geometry) -> None:
     float_type("boxes", boxes)
     float_type("scores", scores)
     columns = geometry.format.columns

@@ -23,6 +23,8 @@ from warpfit.vision.shapes.formats import (
 from warpfit.vision.shapes.masks import packed
 from warpfit.vision.shapes.measures import MEASURES, own_bounds
 
+_ROW_SHAPES = {name: x.row_shapes[0] for name, x in FORMATS.items()}
+
 
 class Geometry(NamedTuple):
     box_format: str = "xyxy"
@@ -58,6 +60,13 @@ class Geometry(NamedTuple):
         stored = None if kind is Box else Stored(wf.scratch(rows.real, (count, len(kind._fields), 4)), kind)
         rule = Rule(threshold, measure.compare, share, rows if stored is None else stored)
         return _bounded(rows, count, rows.real, measure.bounds, rule.least_threshold, stored), rule
+
+
+def geometry_of(boxes: wf.Array, box_format: str, measure: str) -> Geometry:
+    """For a declaration. Programs make the other checks, but export must not write one that always fails."""
+    if tuple(boxes.shape)[1:] != _ROW_SHAPES[box_format]:
+        check_boxes("boxes", boxes, box_format)
+    return Geometry(box_format, measure)
 
 
 class Bitmaps(NamedTuple):
