@@ -101,3 +101,16 @@ def test_shuffles_in_groups(target, width):
     t = np.arange(64)
     moved = t - t % width + 6 % width, t ^ width // 2, t - 3 * (t % width >= 3), t + (t % width < width - 1)
     assert_array_equal(out.T, moved)
+
+
+@pytest.mark.parametrize("reads_its_place", [False, True])
+def test_break_drops_all_a_threads_points(reads_its_place):
+    @wf.kernel
+    def first_five(out: wf.Array):
+        for place in wf.grid(*out.shape):
+            if place == (0, 0, 1, 2):
+                break
+            out[place] = 1 + (reads_its_place and wf.block_idx.x)
+
+    first_five[1, 1](out := np.zeros((2, 2, 2, 3), int))
+    assert out.ravel().tolist() == [1] * 5 + [0] * 19

@@ -187,3 +187,32 @@ def test_anything_with_dlpack_is_an_array():
         return x[len(x) - 1]
 
     assert last(Foreign(np.arange(5))) == 4
+
+
+@dataclass(frozen=True)
+class Tally:
+    count: int = 0
+    total: float = 0.0
+
+    def __add__(self, value):
+        return Tally(self.count + 1, self.total + value)
+
+
+def test_a_dataclass_that_starts_as_constants_changes_in_a_loop():
+    def body(i, out, x):
+        tally = Tally()
+        for value in x[:i]:
+            tally += value
+        out[i] = tally.total * tally.count
+
+    like_python(body, numbers(6), numbers(6), rtol=1e-5)
+
+
+def test_records_are_exported_as_their_parts(tmp_path):
+    @wf.kernel
+    def clamp(x: wf.Array, span):
+        for i in wf.grid(len(x)):
+            x[i] = min(max(x[i], span.low), span.high)
+
+    header, _ = clamp.compile(numbers(3), Span(0.0, 1.0), target="cpu").export(tmp_path)
+    assert "double span_low" in header.read_text(encoding="utf-8")

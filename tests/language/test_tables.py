@@ -61,3 +61,19 @@ def test_a_table_is_checked(name):
 def test_a_large_array_is_not_captured():
     with pytest.raises(wf.CompileError, match=r"up to 65,536 bytes.*pass it as an argument"):
         look_up(np.zeros(10_000), np.zeros(1, int), np.zeros(1))
+
+
+def test_a_program_passes_a_row_of_a_table():
+    rows = np.arange(12.0).reshape(3, 4)
+
+    @wf.kernel
+    def copy(row, out: wf.Array):
+        for i in wf.grid(len(row)):
+            out[i] = row[i]
+
+    @wf.program
+    def copy_row(k: int, out: wf.Array):
+        copy(rows[k], out)
+
+    copy_row(2, out := np.zeros(4))
+    assert_array_equal(out, rows[2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from warpfit.language.context import Callee, Context, Unit, program_intrinsic
 from warpfit.language.definitions import Definition, block_shape
 from warpfit.language.lower import checked_arguments, settle
 from warpfit.language.statements import inline
+from warpfit.language.tables import Table
 from warpfit.language.values import Path, Value
 from warpfit.plan import Dim3
 
@@ -218,6 +219,9 @@ class _Boundary:
         def cross_leaf(leaf: Value, path: Path) -> Value:
             if isinstance(leaf, View):
                 return self._array(v.leaf_name(name, value, path), leaf)
+            if isinstance(leaf, Table) and not isinstance(leaf.start, n.Const):
+                self.key.append((leaf.dtype, leaf.shape, fingerprint(leaf.values)))
+                return replace(leaf, start=self._scalar(v.leaf_name(name, value, path), leaf.start))
             if v.is_number(leaf) and not constant:
                 return self._scalar(v.leaf_name(name, value, path), leaf)
             self.key.append(fingerprint((leaf.type, leaf.value) if isinstance(leaf, n.Const) else leaf))

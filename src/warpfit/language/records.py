@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections import namedtuple
+from collections.abc import Callable
 from functools import cache
 from types import FunctionType
 from typing import Any
 
 from warpfit.errors import CompileError
+from warpfit.language import values as v
+from warpfit.language.captures import is_settled
 
 
 @cache
@@ -27,6 +30,17 @@ def as_named_tuple(kind: Any) -> Any:
         if name not in names and (not name.startswith("__") or _is_written_by_hand(member))
     }
     return type(kind.__name__, (namedtuple(kind.__name__, names, defaults=defaults),), own)
+
+
+def as_variable(value: Any, read: Callable[[Any, str], Any]) -> Any:
+    """A dataclass of numbers that was made at compile time, in the form that a loop can change."""
+    if isinstance(value, type) or not dataclasses.is_dataclass(value) or is_settled(type(value).__module__):
+        return value
+    fields = [as_variable(read(value, x.name), read) for x in dataclasses.fields(value)]
+    if hasattr(value, "__post_init__") or not all(map(v.is_number, v.leaves(tuple(fields)))):
+        return value
+    kind: Any = type(value)
+    return tuple.__new__(as_named_tuple(kind), fields)
 
 
 def field_count(kind: Any) -> int | None:

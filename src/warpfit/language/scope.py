@@ -15,6 +15,7 @@ from warpfit.language import values as v
 from warpfit.language.arenas import as_arrays
 from warpfit.language.captures import same
 from warpfit.language.context import Context
+from warpfit.language.records import as_variable
 from warpfit.language.source import updated_names
 from warpfit.language.values import Path, Value
 from warpfit.language.variables import Reaching
@@ -74,7 +75,7 @@ class Scope:
 
     def assign(self, name: str, value: Value) -> None:
         """Binds a name that other statements assign too."""
-        value = self.cx.arenas.as_places(value)
+        value = as_variable(self.cx.arenas.as_places(value), self._field)
 
         def keep(leaf: Value, path: Path) -> Value:
             if not v.is_number(leaf):
@@ -86,6 +87,9 @@ class Scope:
 
         self.bindings[name] = Binding(v.map_leaves(keep, value), reassigned=True)
         self.cx.spend(sum(1 for _ in v.leaves(value)) // 8)
+
+    def _field(self, record: Value, name: str) -> Value:
+        return self.cx.resolve(self.cx.unit.captures.attribute(record, name))
 
     def _frozen(self, name: str, value: Value) -> Value:
         return self.cx.frozen(f"{name}_at", value)
