@@ -41,7 +41,8 @@ class CudaBackend:
         return Binary(cubin.image, reported_resources(kernels, read_ptxas_log(cubin.log)))
 
     def ptx(self, source: str) -> str:
-        return nvrtc.compile_cubin(source, nvrtc.nearest_compatible(self.hardware.name), _OPTIONS).ptx
+        arch = nvrtc.nearest_compatible(self.hardware.name)
+        return nvrtc.compile_cubin(source, arch, _OPTIONS, with_ptx=True).ptx
 
     def sass(self, binary: Binary) -> str:
         if not (found := tools.find("nvdisasm")):

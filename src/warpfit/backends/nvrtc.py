@@ -20,10 +20,12 @@ _INSTALL = "pip install 'warpfit[cu12]' (or cu13, to match a CUDA 13 PyTorch)"
 class Cubin:
     image: bytes
     log: str  # with the report of `ptxas -v`
-    ptx: str = ""  # which the cache does not keep
+    ptx: str = ""  # only on request, and the cache does not keep it
 
 
-def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str = _EMITTED) -> Cubin:
+def compile_cubin(
+    source: str, arch: str, options: Sequence[str] = (), name: str = _EMITTED, *, with_ptx: bool = False
+) -> Cubin:
     nvrtc = _nvrtc()
     if arch.rstrip("af") not in supported_architectures():
         major, minor = version()
@@ -45,7 +47,8 @@ def compile_cubin(source: str, arch: str, options: Sequence[str] = (), name: str
             raise compiler_failure(f"NVRTC could not compile for {arch}", log)
         if status:
             raise TargetError(f"NVRTC could not compile {name} for {arch}:\n{log.strip()[:4000]}")
-        return Cubin(_fetch(program, "CUBIN"), log, _fetch(program, "PTX").rstrip(b"\0").decode())
+        ptx = _fetch(program, "PTX").rstrip(b"\0").decode() if with_ptx else ""
+        return Cubin(_fetch(program, "CUBIN"), log, ptx)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
