@@ -40,11 +40,18 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/passes/golden")
 
 
+def _target_of(item):
+    return item.callspec.params.get("target") if hasattr(item, "callspec") else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # Without the checker, sim-as-sm_90 is this very run, and compiles for the chip too.
+    items[:] = [
+        x for x in items if not (_target_of(x) == "cpu-as-sm_90" and x.get_closest_marker("unchecked"))
+    ]
     for item in items:
-        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
-        if not any(part in item.nodeid for part in QUICK_ON.get(target, [""])):
+        if not any(part in item.nodeid for part in QUICK_ON.get(_target_of(item), [""])):
             item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and not gpu_count():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))

@@ -1,5 +1,6 @@
 """What is compiled is what was written: a named tuple's operators, iterators, and compile-time calls."""
 
+import cProfile
 import datetime
 import functools
 import gc
@@ -282,3 +283,26 @@ def test_a_captured_object_that_changes_is_noticed_however_it_was_read(function)
     for SETTINGS.values in ([1.0], [1.0, 5.0]):
         for _ in range(3):  # a repeated call takes a shorter way
             assert mapped(function) == [function(p, q) for p, q in PAIRS.tolist()]
+
+
+def test_a_profiler_goes_on_through_what_python_computes_while_compiling():
+    class Settings:
+        @property
+        def factor(self):
+            return 3
+
+    def afterwards():
+        pass
+
+    settings, x = Settings(), np.ones(4)
+
+    @wf.kernel
+    def scale(x):
+        for i in wf.grid(len(x)):
+            x[i] *= settings.factor
+
+    with cProfile.Profile() as profile:
+        scale(x)
+        afterwards()
+    assert x.tolist() == [3] * 4
+    assert afterwards.__code__ in [entry.code for entry in profile.getstats()]

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal, NamedTuple
+from itertools import count
+from typing import ClassVar, Literal, NamedTuple
 
 from warpfit.ir.types import DType, Number
 
@@ -78,13 +79,19 @@ class Op(Enum):
     TRAILING_ZEROS = auto()
 
 
+_NUMBERS = count(1)
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
 BIT_COUNTS = frozenset({Op.POPCOUNT, Op.LEADING_ZEROS, Op.TRAILING_ZEROS})
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    pass
+    bit: ClassVar[int] = 1  # each class has its own, so that a set of classes is an integer
+    lineage: ClassVar[int] = 1  # the bits of a class and its bases
+
+    def __init_subclass__(cls) -> None:
+        cls.bit = 1 << next(_NUMBERS)
+        cls.lineage |= cls.bit
 
 
 # Expressions

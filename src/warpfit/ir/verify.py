@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import chain
+from typing import NamedTuple
+
 from warpfit.errors import Error
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Op
-from warpfit.ir.visit import bodies, children, find, operands, targets
+from warpfit.ir.visit import bodies, children, contains, find, operands, targets, walk
 
 _HOST_ONLY = (n.Launch, n.Read, n.Resident)
 _DEVICE_ONLY = (n.Load, n.Store, n.Atomic, n.WarpOp, n.Barrier, n.Fence, n.GridFor, n.LaunchIndex)
@@ -15,16 +18,29 @@ class MalformedIR(Error):
     pass
 
 
-Sound = dict[tuple[n.Node, type], frozenset[n.Node]]  # what each uses, by the node and its kind of function
+class _Summary(NamedTuple):
+    """What a node that keeps the rules in itself asks of the statements around it, and gives to them."""
+
+    uses: frozenset[n.Node] = frozenset()
+    defines: frozenset[n.Node] = frozenset()
+    jumps: frozenset[n.Label | None] = frozenset()  # None is the innermost loop
+
+
+Sound = dict[type, dict[n.Node, _Summary]]  # by the kind of function
 
 
 def verify(module: n.Module, sound: Sound | None = None) -> None:
     """`sound` remembers what has passed, since a pass leaves most nodes as they were."""
     sound = {} if sound is None else sound
     for function in (module.host, *module.kernels):
-        if function is module.host or (function, n.Kernel) not in sound:
-            _Verifier(module, function, sound).body(function.body, in_loop=False, labels=frozenset())
-            sound[function, n.Kernel] = frozenset()
+        verifier = _Verifier(module, function, sound.setdefault(type(function), {}))
+        whole = verifier.in_order([_Summary(defines=frozenset(function.params))], function.body)
+        for stmt in find(function, n.Stmt) if whole.uses else ():
+            for unknown in whole.uses.intersection(walk(operands(stmt))):
+                verifier.at = stmt.at
+                verifier.expect(False, f"{getattr(unknown, 'name', '')} is used before it is defined")
+        verifier.expect(None not in whole.jumps, "a jump is outside any loop")
+        verifier.expect(not whole.jumps, "an exit is outside its block")
 
 
 def _serves(stored: t.DType, used: t.DType) -> bool:
@@ -32,42 +48,49 @@ def _serves(stored: t.DType, used: t.DType) -> bool:
 
 
 class _Verifier:
-    def __init__(self, module: n.Module, function: n.Function, sound: Sound) -> None:
+    def __init__(self, module: n.Module, function: n.Function, sound: dict[n.Node, _Summary]) -> None:
         self.module, self.sound = module, sound
         self.function = function
         self.misplaced = _HOST_ONLY if isinstance(function, n.Kernel) else _DEVICE_ONLY
-        self.defined: set[n.Node] = set(function.params)
         self.at = n.NOWHERE
 
     def expect(self, holds: object, rule: str) -> None:
         if not holds:
             raise MalformedIR(f"{self.function.name}, {self.at}: {rule}")
 
-    def body(self, body: n.Body, in_loop: bool, labels: frozenset[n.Label]) -> None:
-        for stmt in body:
-            self.at = stmt.at
-            if isinstance(stmt, n.Allocate):
-                self.defined.add(stmt.buffer)
-            for unknown in self.uses(stmt) - self.defined:
-                self.expect(False, f"{getattr(unknown, 'name', '')} is used before it is defined")
-            for target in targets(stmt):
-                self.expect(target.mutable or target not in self.defined, f"{target.name} is defined twice")
-                self.defined.add(target)
-            self.expect(in_loop or not isinstance(stmt, (n.Break, n.Continue)), "a jump is outside any loop")
-            self.expect(not isinstance(stmt, n.Exit) or stmt.label in labels, "an exit is outside its block")
-            loops = in_loop or isinstance(stmt, (n.While, n.For, n.GridFor))
-            for inner in bodies(stmt):
-                self.body(inner, loops, labels | {stmt.label} if isinstance(stmt, n.Block) else labels)
+    def in_order(self, first: list[_Summary], body: n.Body) -> _Summary:
+        uses, defines, jumps = set[n.Node](), set[n.Node](), set[n.Label | None]()
+        for part in chain(first, map(self.summary, body)):
+            uses |= part.uses - defines
+            for again in defines & part.defines:
+                self.expect(getattr(again, "mutable", True), f"{getattr(again, 'name', '')} is defined twice")
+            defines |= part.defines
+            jumps |= part.jumps
+        return _Summary(frozenset(uses), frozenset(defines), frozenset(jumps))
 
-    def uses(self, node: n.Node) -> frozenset[n.Node]:
-        """The variables and buffers that it reads, once it has kept the rules that need no context."""
-        key = node, type(self.function)
-        if key not in self.sound or isinstance(node, n.Launch):
-            self.expect(not isinstance(node, self.misplaced), f"a {type(node).__name__} cannot stand here")
-            parts = [*map(self.uses, operands(node) if isinstance(node, n.Stmt) else children(node))]
-            self.node(node)
-            self.sound[key] = frozenset([node] * isinstance(node, (n.Var, n.Buffer))).union(*parts)
-        return self.sound[key]
+    def summary(self, node: n.Node) -> _Summary:
+        if node not in self.sound or contains(node, n.Launch):  # whose kernel may have changed
+            self.sound[node] = self.statement(node) if isinstance(node, n.Stmt) else self.reading(node)
+        return self.sound[node]
+
+    def reading(self, node: n.Node) -> _Summary:
+        self.expect(not isinstance(node, self.misplaced), f"a {type(node).__name__} cannot stand here")
+        parts = [
+            self.summary(x).uses for x in (operands(node) if isinstance(node, n.Stmt) else children(node))
+        ]
+        self.node(node)
+        return _Summary(frozenset([node] * isinstance(node, (n.Var, n.Buffer))).union(*parts))
+
+    def statement(self, stmt: n.Stmt) -> _Summary:
+        self.at = stmt.at
+        made = frozenset([stmt.buffer] if isinstance(stmt, n.Allocate) else [])
+        jumps = [getattr(stmt, "label", None)] * isinstance(stmt, (n.Break, n.Continue, n.Exit))
+        own = _Summary(self.reading(stmt).uses - made, made.union(targets(stmt)), frozenset(jumps))
+        if not bodies(stmt):
+            return own
+        whole = self.in_order([own], sum(bodies(stmt), ()))
+        ends_here = [] if isinstance(stmt, n.If) else [getattr(stmt, "label", None)]
+        return whole._replace(jumps=whole.jumps.difference(ends_here))
 
     def node(self, node: n.Node) -> None:
         match node:

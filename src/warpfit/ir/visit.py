@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 from warpfit.ir import nodes as n
@@ -36,26 +37,45 @@ def children(node: n.Node) -> list[n.Node]:
     return found
 
 
+def _survey(node: n.Node) -> tuple[int, tuple[n.Node, ...]]:
+    """The classes in a subtree, and the nodes below its root.
+
+    Passes ask again and again, and most subtrees outlive a pass, so each node keeps its answer.
+    """
+    survey: tuple[int, tuple[n.Node, ...]] | None = node.__dict__.get("_survey")
+    if survey is None:
+        classes, below = node.lineage, []
+        for child in children(node):
+            its_classes, below_it = _survey(child)
+            classes |= its_classes
+            below.append(child)
+            below += below_it
+        survey = node.__dict__["_survey"] = classes, tuple(below)
+    return survey
+
+
+_bits: Callable[..., int] = cache(lambda *kinds: sum({kind.bit for kind in kinds}))
+
+
 def walk(root: n.Node | Iterable[n.Node]) -> tuple[n.Node, ...]:
     """Every node from the root down, in source order."""
-    if not isinstance(root, n.Node):
-        return tuple(node for item in root for node in walk(item))
-    # Passes ask again and again, and most subtrees outlive a pass, so each node keeps its answer.
-    below: tuple[n.Node, ...] | None = root.__dict__.get("_below")
-    if below is None:
-        found: list[n.Node] = []
-        for child in children(root):
-            found += walk(child)
-        below = root.__dict__["_below"] = tuple(found)
-    return (root, *below)
+    if isinstance(root, n.Node):
+        return (root, *_survey(root)[1])
+    return tuple(chain.from_iterable(map(walk, root)))
 
 
 def find(root: n.Node | Iterable[n.Node], kind: type[N] | tuple[type[N], ...]) -> list[N]:
+    if not isinstance(root, n.Node):
+        return [node for item in root for node in find(item, kind)]
+    if not contains(root, *(kind if isinstance(kind, tuple) else [kind])):
+        return []
     return [node for node in walk(root) if isinstance(node, kind)]
 
 
 def contains(root: n.Node | Iterable[n.Node], *kinds: type[n.Node]) -> bool:
-    return not set(kinds).isdisjoint(map(type, walk(root)))
+    if isinstance(root, n.Node):
+        return bool(_survey(root)[0] & _bits(*kinds))
+    return any(contains(item, *kinds) for item in root)
 
 
 def map_children(node: N, rule: Rule) -> N:
@@ -85,8 +105,10 @@ def map_all(items: tuple[Any, ...], rule: Rule) -> tuple[Any, ...]:
 def rewrite(root: N, rule: Rule, *kinds: type[n.Node]) -> N:
     """Applies `rule` to every node of these kinds, children first."""
 
+    wanted = _bits(*kinds)
+
     def visit(node: n.Node) -> Any:
-        if not contains(node, *kinds):
+        if not _survey(node)[0] & wanted:
             return node
         node = map_children(node, visit)
         return rule(node) if type(node) in kinds else node

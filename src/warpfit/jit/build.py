@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from warpfit.backends import cc, ffi
@@ -55,8 +55,9 @@ def build(
 ) -> Build:
     """`body` lowers the host function, given its run-time arguments by name."""
     signature, captures, fitter = Signature(names, key), Captures(), Fitter(chip, backend.hardware)
+    fresh = Unit(chip, captures, fitter.threads, signature.overlapping, simulated=backend.checked)
     while True:
-        unit = Unit(chip, captures, fitter.threads, signature.overlapping, simulated=backend.checked)
+        unit = replace(fresh, kernels={})
         module = lower_module(unit, name, tuple(signature.params), lambda cx: body(cx, signature.values))
         module = fitter.prepare(run_passes(signature.annotate(module), chip, backend.checked))
         source = backend.printer(chip).print_kernels(module.kernels)

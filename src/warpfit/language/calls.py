@@ -77,6 +77,8 @@ def call(
     if isinstance(function, FunctionType):
         cx.unit.captures.function(function)
         source = source_of(function.__code__)
+        if not keywords and len(args) == len(names := source.plain_parameters) > 0:  # binding is slow
+            return inline(cx, source, function, dict(zip(names, map(cx.resolve, args), strict=True)))
         signature = source.signature(function.__defaults__ or (), function.__kwdefaults__ or {})
         return inline(cx, source, function, bind(cx, source.name, signature, args, keywords))
     if not callable(function):

@@ -10,11 +10,12 @@ import gc
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from itertools import islice
 from numbers import Number
-from types import FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,20 @@ _CHANGING = frozenset(
 )
 _USED_UP = "a captured iterator would be used up by compiling; capture a tuple of its items"
 _SHALLOW = (operator.getitem, operator.add, len, bool)  # these never look inside the items of a container
+_ARITHMETIC = frozenset(getattr(operator, name) for name in operator.__all__ if name != "call")
+_NUMBERS = frozenset({bool, int, float})
 _PLAIN = (Number, str, bytes, range, slice, type(None), np.generic, np.dtype, Enum)
 
 
 def compute(captures: Captures, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Reports Python's failure as the kernel's. An iterator comes back as one over items already computed."""
+    if (
+        type(function) is BuiltinFunctionType
+        and function in _ARITHMETIC
+        and _NUMBERS.issuperset(map(type, args))
+    ):
+        with suppress(Exception):  # the long way reports it
+            return function(*args)
     given = (getattr(function, "__self__", None), *args, *kwargs.values())
     if any(isinstance(x, Iterator) for x in given):
         raise CompileError(_USED_UP)
@@ -150,7 +160,9 @@ def _observed(call: Callable[[], Any]) -> tuple[Any, bool]:
     try:
         return call(), authors
     finally:
-        sys.setprofile(before)
+        sys.setprofile(before if callable(before) else None)
+        if resume := getattr(before, "enable", None):  # cProfile's, which only it can put back
+            resume()
         if was_collecting:
             gc.enable()
         if refused:  # even if it was caught

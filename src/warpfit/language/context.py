@@ -46,6 +46,7 @@ class Unit:
     threads: dict[str, int]  # by kernel, where the planner has overruled its first choice
     overlapping: Set[n.Buffer] = frozenset()  # the arguments that overlap another
     kernels: dict[Hashable, n.Kernel] = field(default_factory=dict)
+    lowered_before: dict[Hashable, n.Kernel] = field(default_factory=dict)  # before the planner overruled
     kernel_prefix: str = ""  # tells apart, in a profiler, the users of one generic kernel
     simulated: bool = False  # the checker is to run it
     refusal: Exception | None = None  # of every call; the host function only fills in its message

@@ -154,13 +154,13 @@ class Launcher(Callee):
         key = (definition, self.given_block, len(self.grid), *boundary.key)
         sized = (*key, *boundary.are_small)
         if not (kernel := kernels.get(key) or kernels.get(sized)):
-            kernel = self._kernel(cx.unit, tuple(boundary.params), arguments)
+            kernel = self._kernel(cx.unit, tuple(boundary.params), arguments, sized)
             kernels[sized if find(kernel, n.Bounded) else key] = kernel
         grid = tuple(map(a.index, self.grid))
         cx.emit(n.Launch(kernel.name, tuple(boundary.passed), grid, resident_only=self.resident_only))
 
     def _kernel(
-        self, unit: Unit, params: tuple[n.Var | n.Buffer, ...], arguments: dict[str, Value]
+        self, unit: Unit, params: tuple[n.Var | n.Buffer, ...], arguments: dict[str, Value], key: Hashable
     ) -> n.Kernel:
         definition, source = self.definition, self.definition.source
         taken = {kernel.name for kernel in unit.kernels.values()}
@@ -168,6 +168,8 @@ class Launcher(Callee):
         name = next(x for x in chain([stem], (f"{stem}_{k}" for k in count(2))) if x not in taken)
         first_choice = min(FIRST_CHOICE_OF_THREADS, unit.chip.max_threads_per_block)
         threads = math.prod(self.block) if self.block else unit.threads.get(name, first_choice)
+        if (earlier := unit.lowered_before.get((key, name, threads))) is not None:
+            return earlier
 
         def lowered(rank: int) -> n.Kernel:
             # The planner shapes a block to the extents of a loop with several axes, at run time.
@@ -203,7 +205,9 @@ class Launcher(Callee):
                 f"{definition.name} has no wf.grid loop from which to plan a launch; "
                 f"choose a grid, as in {definition.name}[blocks](...)"
             )
-        return lowered(loop_rank) if not self.grid and loop_rank > kernel.rank else kernel
+        if not self.grid and loop_rank > kernel.rank:
+            kernel = lowered(loop_rank)
+        return unit.lowered_before.setdefault((key, name, threads), kernel)
 
 
 class _Boundary:

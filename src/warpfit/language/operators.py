@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import partial, reduce
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from warpfit.errors import CompileError
@@ -219,11 +219,21 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
         )
     elif isinstance(owner, v.Symbolic):
         raise CompileError(f"{v.describe(owner)} has no attribute {name} here; read it outside")
+    elif _is_plain_member(owner, name):
+        return cx.unit.captures.attribute(owner, name)
     else:
         return cx.compute(cx.unit.captures.attribute, owner, name)
     if name not in known:
         raise CompileError(f"{v.describe(owner)} has no attribute {name}; it has {', '.join(known)}")
     return known[name]
+
+
+def _is_plain_member(owner: Value, name: str) -> bool:
+    """Most are a named tuple's field or method, or a module's name, and reading one runs nothing."""
+    if not isinstance(owner, tuple):
+        return type(owner) is ModuleType and name in vars(owner)
+    is_plain = type(getattr(type(owner), name, None)) in (FunctionType, type(Flat.array))
+    return is_plain and type(owner).__getattribute__ is tuple.__getattribute__
 
 
 def indices(index: Value) -> list[a.Operand | slice]:

@@ -68,6 +68,16 @@ class Source:
     def has_closures(self) -> bool:
         return any(isinstance(node, FunctionNode) for stmt in self.body for node in ast.walk(stmt))
 
+    @cached_property
+    def plain_parameters(self) -> list[str]:
+        """All of them, or none if some are starred or take only keywords."""
+        args = self.node.args
+        return (
+            []
+            if args.vararg or args.kwarg or args.kwonlyargs
+            else [x.arg for x in args.posonlyargs + args.args]
+        )
+
     def signature(self, defaults: Sequence[Any], keyword_defaults: Mapping[str, Any]) -> Signature:
         args = self.node.args
         if args.kwarg:
@@ -92,6 +102,7 @@ class Source:
         )
 
 
+@lru_cache(maxsize=4096)
 def updated_names(loop: ast.AST) -> set[str]:
     """Those that an operator computes from themselves, as in `h ^= x` or `h = h * 31 + x`."""
     found: set[str] = set()
