@@ -80,8 +80,8 @@ class Case(NamedTuple):
     expected: np.ndarray
     launch: tuple | None = None
 
-    def bound(self, checked):
-        kernel = wf.kernel(checked=checked)(self.function)
+    def bound(self, checked=True, **options):
+        kernel = wf.kernel(checked=checked, **options)(self.function)
         return kernel[self.launch] if self.launch else kernel
 
 

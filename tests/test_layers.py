@@ -41,13 +41,13 @@ def test_a_layer_imports_only_those_before_it(layer):
     assert [(file, name) for file, name in imports_of(layer) if f"{name}.".startswith(later)] == []
 
 
-@pytest.mark.parametrize("layer", ["ops", "vision", "compat"])
+@pytest.mark.parametrize("layer", ["ops", "matrix", "vision", "compat"])
 def test_operators_keep_to_the_public_language(layer):
     compiler = tuple(f"warpfit.{x}." for x in ("ir", "language", "passes", "emit", "backends"))
     assert [(file, name) for file, name in imports_of(layer) if name.startswith(compiler)] == []
 
 
-@pytest.mark.parametrize("layer", ["ops", "vision"])
+@pytest.mark.parametrize("layer", ["ops", "matrix", "vision"])
 def test_operators_import_only_public_names_and_each_other(layer):
     own = ("warpfit.ops.", f"warpfit.{layer}.")
     assert [x for x in imports_of(layer) if x[1].startswith("warpfit.") and not x[1].startswith(own)] == []

@@ -1,6 +1,6 @@
 # Every public name. `__init__.py` reads this file, and imports each name when it is first used.
 
-from . import random as random
+from . import matrix as matrix, random as random
 from .checking.subjects import check as check
 from .derived.operators import Operator as Operator, Plan as Plan, operator as operator
 from .derived.portable import (
@@ -108,13 +108,16 @@ from .language.memory import (
     atomic_min as atomic_min,
     atomic_or as atomic_or,
     atomic_xor as atomic_xor,
+    copy_async as copy_async,
     load as load,
     local as local,
     may_overlap as may_overlap,
     scratch as scratch,
     shared as shared,
     store as store,
+    wait_for_copies as wait_for_copies,
 )
+from .language.natives import native as native
 from .language.threads import (
     ballot as ballot,
     barrier as barrier,
@@ -147,6 +150,7 @@ from .ops.block import (
     warp_count as warp_count,
     widest_block as widest_block,
 )
+from .ops.copies import block_copy_async as block_copy_async
 from .ops.device.lookback import take_ticket as take_ticket
 from .ops.geometry import cross as cross, dot as dot, norm as norm
 from .ops.keys import order_key as order_key

@@ -114,3 +114,40 @@ def test_break_drops_all_a_threads_points(reads_its_place):
 
     first_five[1, 1](out := np.zeros((2, 2, 2, 3), int))
     assert out.ravel().tolist() == [1] * 5 + [0] * 19
+
+
+def test_dividing_by_an_extent_is_exact_up_to_31_bits(target):
+    @wf.kernel
+    def divide(numbers, like, out):
+        for i in wf.grid(len(numbers)):
+            x = int(numbers[i]) & 0x7FFFFFFF
+            out[i] = x // len(like), x % len(like)
+
+    for divisor in (1, 2, 3, 7, 641, 65_535, 65_536, 65_537, 2**29 + 1, 999_999_999):
+        like, top = np.broadcast_to(np.int8(0), divisor), (2**31 - 1) // divisor * divisor
+        numbers = np.array([0, 1, divisor - 1, divisor, top - 1, top, 2**31 - 1], np.int32)
+        divide(numbers, like, out := np.empty((7, 2), np.int32))
+        assert_array_equal(out.T, divmod(numbers, divisor))
+    source = divide.compile(numbers, like, out, target="sm_90").source
+    assert "reciprocal" in source and " / " not in source and " % " not in source
+
+
+def test_four_axes_whose_extents_the_host_cannot_know(target):
+    @wf.kernel
+    def count(shape, out):
+        for point in wf.grid(*[int(shape[k]) for k in range(4)]):
+            out[point] += 1
+
+    for shape in [(2, 3, 5, 7), (2, 0, 5, 7), (2, -3, -5, 7)]:
+        count[2, 32](np.array(shape), out := np.zeros((3, 4, 6, 8), np.int32))
+        assert out.sum() == out[:2, :3, :5, :7].sum() == 210 * (min(shape) > 0) and out.max() <= 1
+
+
+def test_more_points_than_a_thread_can_count_are_refused():
+    @wf.kernel
+    def endless(side, out):
+        for i, j, k, m in wf.grid(side, side, side, side):
+            out[0] = i + j + k + m
+
+    with wf.target("cpu", chip="H100"), pytest.raises(wf.FitError, match="launch more threads"):
+        endless[1, 32](1000, np.zeros(1))

@@ -248,3 +248,25 @@ def test_min_and_max_keep_a_constant_zero_that_comes_first(target, dtype):
     x, out = np.array([0.0, -0.0], dtype), np.empty((2, 2), dtype)
     extremes(x, out)
     assert_same(out, np.array([[min(0.0, zero), max(-0.0, zero)] for zero in x], dtype))
+
+
+def test_fast_math_divides_by_roots(target):
+    @wf.kernel(fast_math=True)
+    def roots(x, out):
+        for i in wf.grid(len(x)):
+            s, t = x[i], x[i] + 1
+            out[i] = (
+                wf.sqrt(s),
+                wf.rsqrt(s),
+                t / wf.sqrt(s),
+                t / (s * wf.sqrt(s)),
+                2 / (wf.sqrt(s) * s),
+                s / (t * wf.sqrt(s)),
+            )
+
+    x = np.geomspace(1e-9, 1e9, 50, dtype=np.float32)
+    roots(x, out := np.empty((50, 6), np.float32))
+    s, t = x.astype(float), x + 1.0
+    np.testing.assert_allclose(
+        out.T, [s**0.5, s**-0.5, t / s**0.5, t / s**1.5, 2 / s**1.5, s**0.5 / t], rtol=2e-6
+    )

@@ -177,16 +177,34 @@ def test_arrays_change_places(target):
     assert_array_equal(x, expected + np.arange(32) % 2 * 1000)
 
 
-def test_anything_with_dlpack_is_an_array():
-    class Foreign:
-        def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+class Foreign:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
+
+def test_anything_with_dlpack_is_an_array():
     @wf.program
     def last(x: wf.Array) -> int:
         return x[len(x) - 1]
 
     assert last(Foreign(np.arange(5))) == 4
+
+
+@pytest.mark.gpu
+def test_an_unknown_array_on_a_gpu_is_in_order_with_its_own_stream():
+    cupy = pytest.importorskip("cupy")
+
+    @wf.kernel
+    def double(pair):
+        for i in wf.grid(len(pair[0])):
+            pair[1][i] = 2 * pair[0][i]
+
+    with cupy.cuda.Stream(non_blocking=True):
+        x, out = cupy.zeros(1 << 26), cupy.zeros(1 << 25)
+        for trip in range(1, 4):
+            x += 1
+            double((Foreign(x[::2]), Foreign(out)))
+            assert float(out.min()) == 2 * trip
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,11 @@ def draw(x, out):
     out[0] = ticket * share
 
 
+@wf.kernel(block=32, checked=False)
+def wrap(x, out):
+    out[wf.thread_idx.x] = x[wf.thread_idx.x % len(x)]
+
+
 @wf.program
 def first(x, out):
     reply = wf.scratch(x.dtype, 1)
@@ -119,6 +124,7 @@ CASES = {
     "infer_ranges": (one_block(halve), "int32", "sm_90"),
     "split_vector_accesses": (one_block(pair), "float32", "sm_90"),
     "forget_bounds": (one_block(total), "int32", "sm_90"),
+    "divide_by_multiplying": (one_block(wrap), "int32", "sm_90"),
     "size_weak_integers": (one_block(halve), "int32", "sm_90"),
     "dissolve_single_lanes": (one_block(total), "int32", replace(wf.chip("sm_90"), warp_size=1)),
     "expand_warp_reductions": (one_block(total), "int32", "sm_53"),

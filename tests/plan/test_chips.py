@@ -86,6 +86,11 @@ INSTRUCTIONS = {
     "has_acquire_release": "ld.acquire.gpu.b32 r, [a]; nanosleep.u32 r;",
     "has_independent_lanes": "match.any.sync.b32 r, r, -1;",
     "has_float64_atomic_add": "atom.add.f64 d, [a], d;",
+    "has_mma": "ldmatrix.sync.aligned.m8n8.x1.b16 {r}, [a]; "
+    "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {r, s}, {r}, {r}, {r, r};",
+    "has_wide_mma": "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+    "{r, s, t, u}, {r, r, r, r}, {r, r}, {r, r, r, r};",
+    "has_async_copy": "cp.async.cg.shared.global [r], [a], 16;",
 }
 
 
@@ -102,9 +107,8 @@ def test_features_are_what_nvrtc_assembles(name):
     if name not in nvrtc.supported_architectures():
         pytest.skip(f"this NVRTC does not compile for {name}")
     for feature, instruction in INSTRUCTIONS.items():
-        source = (
-            f'__global__ void k() {{ asm volatile("{{ .reg .b32 r; .reg .b64 a, d; {instruction} }}"); }}'
-        )
+        ptx = f"{{ .reg .b32 r, s, t, u; .reg .b64 a, d; {instruction} }}"
+        source = f'__global__ void k() {{ asm volatile("{ptx}"); }}'
         if getattr(plan.chip(name), feature):
             nvrtc.compile_cubin(source, name)
         else:

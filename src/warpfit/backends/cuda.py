@@ -75,6 +75,11 @@ class CudaBackend:
         return _device(self.ordinal, self.hardware.sm_count)
 
 
+def synchronize(ordinal: int) -> None:
+    with _current(ordinal):
+        call_driver("cuCtxSynchronize")
+
+
 def runtime() -> ctypes.CDLL:
     return cc.runtime_library("cuda.c", flags=["-ldl"])
 

@@ -173,6 +173,15 @@ def outcome(reply: bytes) -> Any:
     raise _ERRORS[reply[1] - 1](reply[2:].decode(errors="replace"))
 
 
+class Lent:
+    """An unknown library's array on a GPU."""
+
+    def __init__(self, owner: Any) -> None:
+        import tvm_ffi
+
+        self.tensor, self.ordinal = tvm_ffi.from_dlpack(owner), int(owner.__dlpack_device__()[1])
+
+
 @cache
 def _entry() -> tuple[Callable[..., Any], Callable[..., Any]]:
     # Late, because tvm-ffi imports PyTorch wherever that is installed.

@@ -91,6 +91,6 @@ class Backend(Protocol):
 def compiler_failure(what_failed: str, log: str) -> TargetError:
     """For source that warpfit emitted."""
     return TargetError(
-        f"{what_failed}. This is a bug in warpfit or in that compiler: try a newer one, and report the "
-        f"kernel with what it said:\n{log.strip()[:4000]}"
+        f"{what_failed}. Unless it objects to text that you gave wf.native, this is a bug in warpfit or in "
+        f"that compiler: try a newer one, and report the kernel with what it said:\n{log.strip()[:4000]}"
     )

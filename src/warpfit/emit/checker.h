@@ -14,6 +14,8 @@ typedef struct {
   wf_action action;
   bool acquires, releases;
   int itemsize, lanes, alignment, axes;
+  int array_number;  // tells apart the shared arrays that take turns in the same memory
+  bool is_async;
 } wf_site;
 
 typedef struct { long long index, stride, extent; } wf_axis;  // a slice's start has the extent -1
@@ -25,6 +27,7 @@ typedef struct {
   void *(*access)(wf_thread *, const wf_site *, const void *base, const wf_axis *);
   void (*finish)(wf_thread *);
   void (*fence)(wf_thread *, bool whole_device);
+  void (*await_copies)(wf_thread *, int pending);
   void (*divided_by_zero)(wf_thread *, const char *place);
   // For host code. Only WF_LOAD reads; any other site is a view that a launch passes.
   wf_status (*host_access)(wf_call *, const wf_site *, const void *base, const wf_axis *);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 from itertools import pairwise
 
 from warpfit.emit.expressions import Code, tag
@@ -10,7 +11,7 @@ from warpfit.emit.gpu import GpuPrinter
 from warpfit.emit.names import string_literal
 from warpfit.emit.narrow import ON_A_HALF, in_narrow_type, packed_function
 from warpfit.emit.zeros import extremes_at_risk
-from warpfit.ir import nodes as n, types as t
+from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType, vector_alignment
 
@@ -23,6 +24,7 @@ _BITCASTS = {
     (t.float32, t.uint32): "__float_as_uint", (t.uint32, t.float32): "__uint_as_float",
 }  # fmt: skip
 _APPROXIMATE = ("exp", "log", "log2", "log10", "sin", "cos", "tan", "pow")
+_FAST_SQRT = 'asm("sqrt.approx.f32 %0, %0;" : "+f"(a)); return a;'
 _ATOMICS = {"exchange": "atomicExch", "cas": "atomicCAS"}
 _WARP_OPS = {
     "shuffle": "__shfl_sync", "shuffle_up": "__shfl_up_sync", "shuffle_down": "__shfl_down_sync",
@@ -55,6 +57,16 @@ __device__ inline unsigned {name}(unsigned value) {{
   }}
   return peers;
 }}"""
+
+
+_COPY_ASYNC = """__device__ inline void {name}(void *to, const void *from) {{
+  asm volatile("cp.async.{cache}.shared.global [%0], [%1], {size};"
+               :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from) : "memory");
+}}"""
+
+
+def _constraint(type: DType) -> str:
+    return {32: "f", 64: "d"}[type.bits] if type.is_float else {16: "h", 32: "r", 64: "l"}[type.bits]
 
 
 class CudaPrinter(GpuPrinter):
@@ -119,15 +131,28 @@ class CudaPrinter(GpuPrinter):
         if node.op in (Op.MIN, Op.MAX) and node.type.is_integer:
             return self.call(node.type, node.op.name.lower(), node.args)
         if node.op is Op.DIV and node.type is t.float32 and self.kernel.fast_math:
-            match node.args:
-                case n.Const(value=1.0), n.Math(name="sqrt", args=args):
-                    return self.call(t.float32, "rsqrtf", args)
-            return self.call(t.float32, "__fdividef", node.args)
+            return self.approximate_quotient(*node.args)
         return super().apply(node)
 
+    def approximate_quotient(self, dividend: Expr, divisor: Expr) -> Code:
+        """The chip has 1 / sqrt(x) as one instruction, so no root is divided by."""
+        match divisor:
+            case n.Math(name="sqrt", args=(x,)):
+                power = 1
+            case n.Apply(op=Op.MUL, args=(other, n.Math(name="sqrt", args=(x,)))) if other is x:
+                power = 3
+            case n.Apply(op=Op.MUL, args=(n.Math(name="sqrt", args=(x,)), other)) if other is x:
+                power = 3
+            case _:
+                return self.call(t.float32, "__fdividef", (dividend, divisor))
+        factors = [] if isinstance(dividend, n.Const) and dividend.value == 1 else [dividend]
+        return self.code(reduce(a.mul, [*factors, *[self.call(t.float32, "rsqrtf", [x])] * power]))
+
     def math(self, type: DType, name: str, args: Iterable[Expr]) -> Code:
-        approximate = self.kernel.fast_math and type is t.float32 and name in _APPROXIMATE
-        return super().math(type, "__" * approximate + name, args)
+        is_approximate = self.kernel.fast_math and type is t.float32
+        if is_approximate and name == "sqrt":
+            return self.call(type, self.helper("wf_fast_sqrt", type, {"a": type}, lambda: _FAST_SQRT), args)
+        return super().math(type, "__" * (is_approximate and name in _APPROXIMATE) + name, args)
 
     def vector_helper_name(self, node: Expr) -> str:
         return super().vector_helper_name(node) + "_fast" * self.kernel.fast_math
@@ -136,6 +161,41 @@ class CudaPrinter(GpuPrinter):
 
     def barrier(self, stmt: n.Barrier) -> None:
         self.line("__syncwarp();" if stmt.scope == "warp" else "__syncthreads();")
+
+    def copy_async(self, stmt: n.Store) -> None:
+        source, size = stmt.value, stmt.value.type.itemsize
+        if not (self.chip.has_async_copy and isinstance(source, n.Load) and size in (4, 8, 16)):
+            super().copy_async(stmt)
+            return
+        name = f"wf_copy_async_{size}"
+        self.define(
+            name, lambda: _COPY_ASYNC.format(name=name, size=size, cache="cg" if size == 16 else "ca")
+        )
+        self.line(f"{name}(&{self.element(stmt.address)}, &{self.element(source.address)});")
+
+    def await_copies(self, pending: int) -> None:
+        if self.chip.has_async_copy:
+            self.line(f'asm volatile("cp.async.commit_group; cp.async.wait_group {pending};" ::: "memory");')
+
+    def native(self, stmt: n.Native) -> None:
+        if isinstance(stmt.text, str):
+            super().native(stmt)
+            return
+        for target in (x for x in stmt.targets if x in self.undeclared):
+            self.line(f"{self.target(target)};")
+        ptx = "".join(x.replace("%", "%%") if isinstance(x, str) else f"%{x}" for x in stmt.text)
+        outputs = ", ".join(f'"={_constraint(x.type)}"({self.names[x]})' for x in stmt.targets)
+        self.line(f"asm volatile({string_literal(ptx)}")
+        self.line(f"    : {outputs}".rstrip())
+        clobbers = ' : "memory"' * (not stmt.targets or any(isinstance(x, n.Address) for x in stmt.args))
+        self.line(f"    : {', '.join(map(self.ptx_operand, stmt.args))}{clobbers});")
+
+    def ptx_operand(self, value: Expr | n.Address) -> str:
+        if isinstance(value, Expr):
+            return f'"{_constraint(value.type)}"({self.text(value)})'
+        if value.buffer.space == "shared":
+            return f'"r"((unsigned)__cvta_generic_to_shared(&{self.element(value)}))'
+        return f'"l"(&{self.element(value)})'
 
     def match(self, name: str, mask: DType, bits: str) -> str:
         return self.define(name, lambda: _MATCH.format(name=name, bits=bits).lstrip())

@@ -11,9 +11,10 @@ from warpfit.emit.kernels import KernelPrinter
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType, vector_alignment
-from warpfit.ir.visit import contains, find, has_dynamic_shared
+from warpfit.ir.visit import bodies, contains, find, has_dynamic_shared
 
-_LONGEST_UNROLL = 64
+_LONGEST_UNROLL = 64  # trips
+_MOST_UNROLLED = 4096  # stores, with those of the loops inside
 
 _MATCH = """
 {mask} peers = {everyone};
@@ -31,6 +32,7 @@ class GpuPrinter(KernelPrinter):
     shared = "__shared__"
     constant = "static __device__ const"  # in __constant__, lanes that differ would take turns
     linkage = 'extern "C"'
+    multiply_high = "__umulhi"
 
     def print_kernel(self, symbol: str) -> None:
         self.hidden = self.extremes_to_hide()
@@ -72,6 +74,13 @@ class GpuPrinter(KernelPrinter):
             expr = replace(expr, args=tuple(args))
         return super().code(expr)
 
+    def apply(self, node: n.Apply) -> Code:
+        return (
+            self.call(node.type, self.multiply_high, node.args)
+            if node.op is Op.MUL_HIGH
+            else super().apply(node)
+        )
+
     def opaque(self, value: Expr) -> Code:
         """The same floats, of which the optimiser then knows nothing."""
         type, body = value.type, f"volatile {self.type(value.type)} same = a; return same;"
@@ -103,9 +112,8 @@ class GpuPrinter(KernelPrinter):
 
     def for_(self, loop: n.For) -> None:
         # An array stays in registers only if every index into it is a constant.
-        bounds = [int(x.value) for x in (loop.start, loop.stop, loop.step) if isinstance(x, n.Const)]
         in_registers = contains(loop, n.Lane) or any(x.space == "local" for x in find(loop, n.Buffer))
-        if in_registers and len(bounds) == 3 and bounds[2] and not range(*bounds)[_LONGEST_UNROLL:]:
+        if in_registers and _trips(loop) and _unrolled_stores(loop) <= _MOST_UNROLLED:
             self.line("#pragma unroll")
         super().for_(loop)
 
@@ -139,3 +147,16 @@ class GpuPrinter(KernelPrinter):
     @abstractmethod
     def exchange(self, kind: n.WarpKind, type: DType, args: Iterable[Expr]) -> Code:
         """A shuffle, a ballot, or a reduction that the chip has."""
+
+
+def _trips(stmt: n.Stmt) -> int:
+    """0 unless it is a loop that is short enough to unroll."""
+    limits = (stmt.start, stmt.stop, stmt.step) if isinstance(stmt, n.For) else ()
+    bounds = [int(x.value) for x in limits if isinstance(x, n.Const)]
+    is_short = len(bounds) == 3 and bounds[2] and not range(*bounds)[_LONGEST_UNROLL:]
+    return len(range(*bounds)) if is_short else 0
+
+
+def _unrolled_stores(stmt: n.Stmt) -> int:
+    inside = sum(_unrolled_stores(x) for body in bodies(stmt) for x in body)
+    return max(_trips(stmt), 1) * inside + isinstance(stmt, n.Store)

@@ -26,6 +26,7 @@ return b > 0 || b == 0 ? (T)power : 0;""",
 
 UNSIGNED = INTEGER | {
     Op.ABS: "return a;",
+    Op.MUL_HIGH: "return (unsigned long long)a * b >> BITS;",
     Op.FLOOR_DIV: "return b ? a / b : 0;",
     Op.MOD: "return b ? a % b : 0;",
     Op.SHR: "return b < BITS ? a >> b : 0;",

@@ -6,10 +6,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from warpfit.emit.expressions import Code
-from warpfit.emit.names import kernel_symbols
+from warpfit.emit.names import identifier, kernel_symbols
 from warpfit.emit.statements import StatementPrinter
 from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.types import DType
+from warpfit.ir.visit import find
 from warpfit.plan import Chip
 
 
@@ -23,7 +24,7 @@ class KernelPrinter(StatementPrinter):
     def print_kernels(self, kernels: Sequence[n.Kernel]) -> str:
         symbols = kernel_symbols([kernel.name for kernel in kernels])
         for kernel in kernels:
-            self.kernel = kernel
+            self.kernel, self.called = kernel, {x.text for x in find(kernel, n.Native)}
             self.print_kernel(symbols[kernel.name])
         return self.source(*self.includes)
 
@@ -43,6 +44,31 @@ class KernelPrinter(StatementPrinter):
                 self.fence(scope)
             case n.Pause():
                 self.pause(stmt)
+            case n.AwaitCopies(pending):
+                self.await_copies(pending)
+            case n.Native():
+                self.native(stmt)
+
+    def statement(self, stmt: n.Stmt) -> None:
+        if isinstance(stmt, n.Store) and stmt.is_async:
+            self.copy_async(stmt)
+        else:
+            super().statement(stmt)
+
+    def copy_async(self, stmt: n.Store) -> None:
+        """Finishing it at once is one of the things that it may do."""
+        self.store(stmt.address, stmt.value)
+
+    def await_copies(self, pending: int) -> None:
+        pass
+
+    def native(self, stmt: n.Native) -> None:
+        args = (self.text(x) if isinstance(x, n.Expr) else f"&{self.element(x)}" for x in stmt.args)
+        call = f"{stmt.text}({', '.join(args)});"
+        self.line(f"{self.target(stmt.targets[0])} = {call}" if stmt.targets else call)
+
+    def unreserved(self, name: str) -> str:
+        return f"v_{name}" if self.called and identifier(name) in self.called else super().unreserved(name)
 
     def atomic(self, stmt: n.Atomic) -> None:
         dtype = stmt.address.buffer.dtype

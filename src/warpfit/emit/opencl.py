@@ -45,12 +45,12 @@ _NARROW_CAS = """static inline {T} {name}(volatile {space} {T} *element, {T} exp
 class OpenCLPrinter(SoftHalves, GpuPrinter):
     includes = ("#pragma OPENCL FP_CONTRACT OFF",)
     inline, restrict, shared = "static inline", "restrict", "__local"
-    constant = "__constant"
+    constant, multiply_high = "__constant", "mul_hi"
     long_suffix = "L"
     reserved = re.compile(
         r"kernel|global|local|constant|private|generic|pipe|(read|write)_only|read_write|uniform|complex"
         r"|imaginary|(bool|u?char|u?short|u?int|u?long|half|float|double|quad)\d*(x\d+)?|\w+_t|vec_step|barrier"
-        r"|mem_fence|popcount|clz|(get|as|atom|atomic|sub_group|intel|vload|vstore|cl|cles)_\w+"
+        r"|mem_fence|popcount|clz|mul_hi|(get|as|atom|atomic|sub_group|intel|vload|vstore|cl|cles)_\w+"
     )
 
     def __init__(self, chip: Chip, abilities: Abilities) -> None:

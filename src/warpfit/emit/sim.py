@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from warpfit.emit.c import CPrinter
 from warpfit.emit.cpu import CpuPrinter
@@ -12,7 +12,7 @@ from warpfit.emit.names import string_literal
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType, vector_alignment
-from warpfit.ir.visit import bodies, map_children
+from warpfit.ir.visit import bodies, find, map_children
 
 _ATOMIC_ACTIONS = {"load": "ATOMIC_LOAD", "store": "ATOMIC_STORE", "cas": "ATOMIC_CAS"}
 Path = tuple[tuple[n.Node, int], ...]  # the statements around one, each with which of its bodies
@@ -22,6 +22,8 @@ class _Checking(CPrinter):
     """What kernels and host code are both checked for."""
 
     division_by_zero: str  # a statement, given the place
+    shared_arrays: Sequence[n.Buffer] = ()
+    being_copied: Sequence[n.Address] = ()
 
     def site(self, address: n.Address, action: str, lanes: int = 1, order: n.Order = "relaxed") -> str:
         """The last three arguments of a call that checks this access."""
@@ -31,6 +33,8 @@ class _Checking(CPrinter):
             string_literal(address.at.chain), string_literal(buffer.name), f"WF_{buffer.space.upper()}",
             f"WF_{action}", int(order in ("acquire", "acq_rel")), int(order in ("release", "acq_rel")),
             buffer.dtype.itemsize, lanes, alignment, len(address.axes),
+            self.shared_arrays.index(buffer) if buffer.space == "shared" else 0,
+            int(address in self.being_copied),
         )  # fmt: skip
         name = f"wf_site_{len(self.prelude)}"
         self.define(name, lambda: f"static const wf_site {name} = {{{', '.join(map(str, fields))}}};")
@@ -61,6 +65,18 @@ class SimPrinter(_Checking, CpuPrinter):
 
     def needs_frames(self) -> bool:
         return True
+
+    def print_kernel(self, symbol: str) -> None:
+        self.shared_arrays = [x.buffer for x in find(self.kernel, n.Allocate) if x.buffer.space == "shared"]
+        super().print_kernel(symbol)
+
+    def copy_async(self, stmt: n.Store) -> None:
+        self.being_copied = [stmt.address, *(x.address for x in find(stmt.value, n.Load)[:1])]
+        super().copy_async(stmt)
+        self.being_copied = ()
+
+    def await_copies(self, pending: int) -> None:
+        self.line(f"WF_CHECKER->await_copies(wf_self, {pending});")
 
     def access(self, type: DType, site: str) -> str:
         return f"({self.type(type)} *)WF_CHECKER->access(wf_self, {site})"

@@ -138,6 +138,10 @@ class Builder:
         converted = a.coerce(value, element.dtype.with_lanes(a.type_of(value).lanes), self.at)
         self.emit(n.Store(self._address(element, converted.type, aligned), converted))
 
+    def copy_async(self, target: View, source: View, lanes: int, aligned: bool) -> None:
+        value = self.load(source, lanes, aligned)
+        self.emit(n.Store(self._address(target, value.type, aligned), value, is_async=True))
+
     def _address(self, element: View, type: t.DType, aligned: bool) -> n.Address:
         if type.lanes > 1 and not element.origin:
             raise CompileError("a vector runs along an axis, and this array has none; access one element")

@@ -52,6 +52,7 @@ class Op(Enum):
     ADD = auto()
     SUB = auto()
     MUL = auto()
+    MUL_HIGH = auto()  # the upper half of the product of two uint32
     DIV = auto()  # floats only
     FLOOR_DIV = auto()  # Python's; an integer divided by zero gives 0
     MOD = auto()  # likewise
@@ -240,6 +241,14 @@ class Load(Expr):
     address: Address
 
 
+@dataclass(frozen=True, eq=False)
+class Aligned(Expr):
+    """Whether the compiler can prove that this many bytes divide the address."""
+
+    address: Address
+    bytes: int
+
+
 # Statements
 
 
@@ -259,8 +268,31 @@ class Assign(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Store(Stmt):
+    """An asynchronous one reads its value, and writes it, at any time until an `AwaitCopies` covers it."""
+
     address: Address
     value: Expr
+    is_async: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class AwaitCopies(Stmt):
+    """Ends the thread's batch of asynchronous stores, and waits for all but its latest `pending` batches."""
+
+    pending: int
+
+
+@dataclass(frozen=True, eq=False)
+class Native(Stmt):
+    """The author's own PTX, or a call of the function that `text` names.
+
+    In the PTX, a number stands for one of the targets or, counting on, of the arguments.
+    """
+
+    targets: tuple[Var, ...]
+    args: tuple[Expr | Address, ...]
+    text: tuple[str | int, ...] | str
+    written: tuple[Buffer, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

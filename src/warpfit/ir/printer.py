@@ -59,8 +59,8 @@ class _Printer:
         match stmt:
             case n.Assign(target, value):
                 return f"{self.declared(target)} = {self.text(value)}"
-            case n.Store(address, value):
-                return f"{self.text(address)} = {self.text(value)}"
+            case n.Store(address, value, is_async):
+                return f"{'async ' * is_async}{self.text(address)} = {self.text(value)}"
             case n.If(condition) | n.While(condition):
                 return f"{type(stmt).__name__.lower()} {self.text(condition)}:"
             case n.For(target, start, stop, step):
@@ -113,7 +113,7 @@ class _Printer:
         return repr(node)
 
     def generic(self, node: n.Node) -> str:
-        values = (getattr(node, f.name) for f in fields(node) if f.name not in ("at", "target"))
+        values = (getattr(node, f.name) for f in fields(node) if f.name not in ("at", "target", "targets"))
         return f"{type(node).__name__.lower()}({self.joined(value for value in values if value)})"
 
     def joined(self, nodes: Iterable[object]) -> str:

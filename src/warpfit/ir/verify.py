@@ -11,7 +11,10 @@ from warpfit.ir.nodes import Op
 from warpfit.ir.visit import bodies, children, contains, find, operands, targets, walk
 
 _HOST_ONLY = (n.Launch, n.Read, n.Resident)
-_DEVICE_ONLY = (n.Load, n.Store, n.Atomic, n.WarpOp, n.Barrier, n.Fence, n.GridFor, n.LaunchIndex)
+_DEVICE_ONLY = (
+    n.Load, n.Store, n.Atomic, n.WarpOp, n.Barrier, n.Fence, n.GridFor, n.LaunchIndex,
+    n.AwaitCopies, n.Native,
+)  # fmt: skip
 
 
 class MalformedIR(Error):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cache
 from itertools import chain
@@ -135,7 +135,7 @@ def substitute(root: N, values: Mapping[Any, n.Node]) -> N:
 
 def targets(stmt: n.Node) -> tuple[n.Var, ...]:
     """The variables that this very statement sets."""
-    if isinstance(stmt, n.GridFor):
+    if isinstance(stmt, (n.GridFor, n.Native)):
         return stmt.targets
     target = getattr(stmt, "target", None)
     return (target,) if target else ()
@@ -168,6 +168,7 @@ def has_dynamic_shared(kernel: n.Kernel) -> bool:
     return any(array.offset for array in find(kernel, n.Allocate))
 
 
-def written_buffers(root: n.Node) -> set[n.Buffer]:
+def written_buffers(root: n.Node | Sequence[n.Node]) -> set[n.Buffer]:
     stores = [s.address.buffer for s in find(root, n.Store)]
+    stores += [buffer for s in find(root, n.Native) for buffer in s.written]
     return {*stores, *(s.address.buffer for s in find(root, n.Atomic) if s.op != "load")}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from warpfit.backends import ffi
+from warpfit.backends import cuda, ffi
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.ir import types as t
 from warpfit.jit import arrays, jax_arrays, opencl_arrays
@@ -33,6 +33,8 @@ def adapt(variants: ffi.Variants, expected: dict[str, Expected], kinds: Sequence
     in_buffers = {k: name for k, name in enumerate(expected) if libraries[k] == "pyopencl.array"}
     needed = [(position, convert) for position, convert in enumerate(converters) if convert]
     call = _on_their_queue(variants.call, in_buffers) if in_buffers else variants.call
+    if ffi.Lent in kinds:
+        call = _between_waits(call)
     if "jax" in libraries:
         return _then_waiting(
             _converting(variants, call, list(expected), needed, libraries), libraries.index("jax")
@@ -92,6 +94,19 @@ def _then_waiting(call: NativeCall, position: int) -> NativeCall:
     return waited
 
 
+def _between_waits(call: NativeCall) -> NativeCall:
+    """Nobody knows on which stream a lent array is being written, or will be read."""
+
+    def waited(stream: int | None, *args: Any) -> ffi.Reply:
+        ordinal = next(x.ordinal for x in args if isinstance(x, ffi.Lent))
+        cuda.synchronize(ordinal)
+        reply = call(stream, *(x.tensor if isinstance(x, ffi.Lent) else x for x in args))
+        cuda.synchronize(ordinal)
+        return reply
+
+    return waited
+
+
 def _on_their_queue(call: NativeCall, names: dict[int, str]) -> NativeCall:
     """`names` are those of pyopencl's arrays, by position."""
     from warpfit.backends.opencl import Buffers
@@ -116,7 +131,7 @@ def _converter(name: str, expected: Expected, kind: type) -> Converter | None:
         and issubclass(kind, numbers.Integral)
     ):
         return partial(_sized_integer, name, expected)
-    if kind in (int, float, bool, type(None)):
+    if kind in (int, float, bool, type(None), ffi.Lent):
         return None
     if expected == "anything" and issubclass(kind, np.unsignedinteger):
         return partial(_sized_integer, name, t.uint64)

@@ -55,7 +55,10 @@ def build(
 ) -> Build:
     """`body` lowers the host function, given its run-time arguments by name."""
     signature, captures, fitter = Signature(names, key), Captures(), Fitter(chip, backend.hardware)
-    fresh = Unit(chip, captures, fitter.threads, signature.overlapping, simulated=backend.checked)
+    vendor = backend.hardware.vendor if backend.hardware else "host"
+    fresh = Unit(
+        chip, captures, fitter.threads, signature.overlapping, vendor=vendor, simulated=backend.checked
+    )
     while True:
         unit = replace(fresh, kernels={})
         module = lower_module(unit, name, tuple(signature.params), lambda cx: body(cx, signature.values))

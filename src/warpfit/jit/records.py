@@ -33,8 +33,10 @@ def _as_record(value: Any, expected: Expected = "anything") -> Any:
             return StructuredArray(names, columns, (None,) * value.ndim)
         is_complex = getattr(value.dtype, "kind", None) == "c" or getattr(value.dtype, "is_complex", False)
         return ComplexArray(value.real, value.imag) if is_complex else value
-    if hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] == ffi.CPU:
-        return _as_record(np.from_dlpack(value))
+    if hasattr(value, "__dlpack__"):
+        if (device := value.__dlpack_device__()[0]) == ffi.CPU:
+            return _as_record(np.from_dlpack(value))
+        return ffi.Lent(value) if device == ffi.CUDA else value
     if expected != "anything":
         return value
     if isinstance(value, (complex, np.complexfloating)):
@@ -48,7 +50,7 @@ def _as_record(value: Any, expected: Expected = "anything") -> Any:
 
 
 def _is_passed(leaf: Any) -> bool:
-    return isinstance(leaf, (numbers.Real, np.bool_)) or library_of(type(leaf)) is not None
+    return isinstance(leaf, (numbers.Real, np.bool_, ffi.Lent)) or library_of(type(leaf)) is not None
 
 
 class Spread(NamedTuple):

@@ -48,6 +48,7 @@ class Unit:
     kernels: dict[Hashable, n.Kernel] = field(default_factory=dict)
     lowered_before: dict[Hashable, n.Kernel] = field(default_factory=dict)  # before the planner overruled
     kernel_prefix: str = ""  # tells apart, in a profiler, the users of one generic kernel
+    vendor: str = "host"  # whose compiler gets the kernels
     simulated: bool = False  # the checker is to run it
     refusal: Exception | None = None  # of every call; the host function only fills in its message
 
@@ -115,7 +116,7 @@ class Context(Builder):
             if results and len(statements) > mark:
                 later = statements[mark:]
                 del statements[mark:]
-                if contains(later, n.Store, n.Atomic, n.Barrier, n.Fence):
+                if contains(later, n.Store, n.Atomic, n.Barrier, n.Fence, n.AwaitCopies, n.Native):
                     results[pinned:] = map(self.pinned, results[pinned:])
                     pinned = len(results)
                 statements += later

@@ -16,6 +16,7 @@ from warpfit.language.structs import Vector3
 
 Shape = int | tuple[int, ...]
 Index = Any
+MOST_PENDING = 32
 MAX_LOCAL_BYTES = 500_000  # of a thread; CUDA allows 512 KiB, spills included
 
 
@@ -126,6 +127,40 @@ def store(
         cx.store(element, value, v.choice("aligned", aligned, (False, True)))
     else:
         cx.atomic("store", element, value, order=_order(str(order), lanes))
+
+
+@kernel_intrinsic
+def copy_async(
+    cx: Context,
+    target: Any,
+    index: Index,
+    source: Any,
+    source_index: Index,
+    *,
+    lanes: int = 1,
+    aligned: bool = False,
+) -> None:
+    """Begins to copy an element, or `lanes` along the last axis, from an argument to a shared array.
+
+    Until `wf.wait_for_copies` has waited for it, nothing may touch the copy or write the original.
+    """
+    to, origin = _element(cx, target, index, lanes), _element(cx, source, source_index, lanes)
+    if (to.buffer.space, origin.buffer.space) != ("shared", "global"):
+        raise CompileError(
+            f"an asynchronous copy goes from an argument to a shared array, not from {origin.buffer.space} "
+            f"to {to.buffer.space} memory; the target comes first, and other copies are assignments"
+        )
+    if to.dtype is not origin.dtype:
+        raise CompileError(f"an asynchronous copy cannot make {origin.dtype} into {to.dtype}; match them")
+    cx.copy_async(to, origin, lanes, v.choice("aligned", aligned, (False, True)))
+
+
+@kernel_intrinsic
+def wait_for_copies(cx: Context, pending: int = 0) -> None:
+    """Ends this thread's batch of asynchronous copies, and waits for all but its latest `pending` batches."""
+    if type(pending) is not int or not 0 <= pending <= MOST_PENDING:
+        raise CompileError(f"pending counts from 0 to {MOST_PENDING} batches, and is fixed at compile time")
+    cx.emit(n.AwaitCopies(pending))
 
 
 def _update(cx: Context, op: n.AtomicOp, array: Any, index: Index, order: n.Order, *values: Any) -> n.Var:

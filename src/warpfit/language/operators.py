@@ -200,6 +200,7 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             "dtype": owner.dtype,
             "size": owner.size,
             "unit_axis": owner.unit_axis,
+            "space": owner.buffer.space,
         }
         known["T"] = owner.transposed(range(owner.ndim)[::-1])
         known |= {"reshape": Reshape(owner), "flat": Flat(owner)}

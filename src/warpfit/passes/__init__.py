@@ -17,6 +17,7 @@ from warpfit.passes.checks import lower_checks
 from warpfit.passes.contraction import contract
 from warpfit.passes.copies import coalesce_copies
 from warpfit.passes.dead_code import remove_dead_code
+from warpfit.passes.division import divide_by_multiplying
 from warpfit.passes.exits import structure_exits
 from warpfit.passes.grid_barriers import expand_grid_barriers
 from warpfit.passes.grid_loops import expand_grid_loops
@@ -59,6 +60,7 @@ PASSES: tuple[Pass, ...] = (
     infer_ranges,
     split_vector_accesses,
     forget_bounds,
+    divide_by_multiplying,
     size_weak_integers,
     dissolve_single_lanes,
     expand_warp_reductions,

@@ -17,7 +17,7 @@ def find_unaliased(module: n.Module, chip: Chip) -> n.Module:
         written = written_buffers(kernel)
         unaliased = {param for param in kernel.params if isinstance(param, n.Buffer)}
         # Another thread is another name too, and `restrict` would let an access cross a barrier.
-        if contains(kernel, n.Barrier, n.Atomic, n.Fence):
+        if contains(kernel, n.Barrier, n.Atomic, n.Fence, n.Native):
             unaliased -= written
         for launch in find(module.host, n.Launch):
             if launch.kernel == kernel.name:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
 
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.builder import Builder, capped_product, launch_index
 from warpfit.ir.nodes import Op
-from warpfit.ir.visit import contains, is_resumable, map_kernels, rewrite
+from warpfit.ir.visit import contains, is_resumable, map_children, map_launches, rewrite
+from warpfit.passes.hoisting import Uniforms, in_arguments, with_parameters
+from warpfit.passes.ranges import Facts, infer_ranges
 from warpfit.plan import Chip
+
+MOST_TRIPS = 2_000_000_000
 
 
 def takes_chunks(kernel: n.Kernel, chip: Chip) -> bool:
@@ -18,17 +22,43 @@ def takes_chunks(kernel: n.Kernel, chip: Chip) -> bool:
 
 
 def expand_grid_loops(module: n.Module, chip: Chip) -> n.Module:
-    def expand(kernel: n.Kernel) -> n.Kernel:
-        chunked = takes_chunks(kernel, chip)
+    for kernel in module.kernels:
+        if contains(kernel, n.GridFor):
+            module = _in_kernel(module, kernel, chip)
+    return module
 
-        def deal(loop: n.GridFor) -> n.Body:
-            if not loop.is_flattened:
-                return _expand(loop, kernel, chunked)
-            return _by_rows(loop, kernel) if chunked else _by_odometer(loop, kernel)
 
-        return rewrite(kernel, deal, n.GridFor)
+def _in_kernel(module: n.Module, kernel: n.Kernel, chip: Chip) -> n.Module:
+    chunked, from_host, limits = takes_chunks(kernel, chip), dict[n.Var, n.Expr](), Builder(kernel.at)
+    position, threads = _position(kernel, range(3))
 
-    return map_kernels(module, expand)
+    def deal(loop: n.GridFor) -> n.Body:
+        if not loop.is_flattened:
+            return _expand(loop, kernel, chunked)
+        if chunked:
+            return _by_rows(loop, kernel)
+        points = capped_product(loop.extents)
+        trips = a.ceil_div(a.sub(points, position), threads)
+        if uniform := Uniforms(kernel).of(points):  # then no thread need divide, or count in 64 bits
+            rounds, rest = (a.operate(op, uniform, a.greatest(threads, 1)) for op in (Op.FLOOR_DIV, Op.MOD))
+            text = f"{loop.at}: this wf.grid has over {MOST_TRIPS:,} points a thread; launch more threads"
+            limits.require(
+                a.operate(Op.OR, a.compare(Op.LE, rounds, MOST_TRIPS), a.compare(Op.EQ, threads, 0)),
+                "fit",
+                text,
+            )
+            whole, left = n.Var(t.weak_int, "rounds"), n.Var(t.weak_int, "left_over")
+            from_host.update({whole: n.Bounded(t.weak_int, rounds, MOST_TRIPS), left: rest})
+            trips = a.add(whole, a.cast(a.compare(Op.LT, position, left), t.weak_int))
+        known = infer_ranges(replace(module, kernels=(kernel,)), chip)
+        return _by_odometer(loop, kernel, trips, Facts(known, known.kernels[0]))
+
+    def guard(launch: n.Launch, launched: n.Kernel) -> n.Body:
+        tests = (x for x in limits.body if launched is kernel)
+        return *(map_children(x, lambda part: in_arguments(part, kernel, launch)) for x in tests), launch
+
+    body = rewrite(kernel, deal, n.GridFor).body
+    return with_parameters(map_launches(module, guard) if limits.body else module, kernel, body, from_host)
 
 
 def _expand(loop: n.GridFor, kernel: n.Kernel, chunked: bool) -> n.Body:
@@ -60,30 +90,27 @@ def _by_rows(loop: n.GridFor, kernel: n.Kernel) -> n.Body:
     return _expand(n.GridFor((row,), (capped_product(outer),), body, at=loop.at), kernel, True)
 
 
-def _by_odometer(loop: n.GridFor, kernel: n.Kernel) -> n.Body:
+def _by_odometer(loop: n.GridFor, kernel: n.Kernel, trips: n.Expr, facts: Facts) -> n.Body:
     """A thread's point and its stride are each written in the extents' mixed radix, and added digit by digit.
 
-    So no trip divides, and nothing needs more bits than an extent does, however many points there are.
+    So no trip divides, and no index needs more bits than its extent does, however many points there are.
+    The trips are counted apart, which lets a GPU's compiler unroll them.
     """
     b, (position, threads) = Builder(loop.at), _position(kernel, range(3))
-    extents = [
-        b.hold(f"{x.name}_stop", a.greatest(y, 0)) for x, y in zip(loop.targets, loop.extents, strict=True)
-    ]
-    starts, strides = (_digits(b, b.hold("number", x), extents) for x in (position, threads))
-    point = [b.let(f"next_{x.name}", y, mutable=True) for x, y in zip(loop.targets, extents, strict=True)]
-    with b.if_(a.compare(Op.GT, reduce(a.least, extents), 0)):  # or else it starts past the end
-        for digit, start in zip(point, starts, strict=True):
-            b.assign(digit, start)
-    with b.while_(a.compare(Op.LT, point[0], extents[0])):
-        carry = a.expr(0)
-        for axis in reversed(range(len(point))):
-            b.assign(loop.targets[axis], point[axis])
-            total, extent = b.let("total", a.add(a.add(point[axis], strides[axis]), carry)), extents[axis]
+    extents = [b.hold(f"{x.name}_stop", y) for x, y in zip(loop.targets, loop.extents, strict=True)]
+    position, threads = b.hold("position", position), b.hold("threads", threads)
+    starts, strides = (_digits(b, x, extents) for x in (position, threads))
+    point = [b.let(f"next_{x.name}", y, mutable=True) for x, y in zip(loop.targets, starts, strict=True)]
+    with b.for_("trip", 0, trips):
+        carry = a.expr(False)
+        for axis, extent in reversed(list(enumerate(extents))):
+            most = max(facts.of(loop.extents[axis]).high - 1, 0)  # which range analysis could not follow
+            b.assign(loop.targets[axis], n.Bounded(t.weak_int, point[axis], most))
+            total = b.let("total", a.add(a.add(loop.targets[axis], strides[axis]), a.cast(carry, t.weak_int)))
             if axis:
-                carry = b.let("carry", a.cast(a.compare(Op.GE, total, extent), t.weak_int))
-            # The bounds tell range analysis what it could not follow round the loop.
-            wrapped = a.greatest(a.sub(total, a.mul(carry, extent)), 0) if axis else total
-            b.assign(point[axis], a.least(wrapped, extent))
+                carry = b.let("carry", a.compare(Op.GE, total, extent))
+                total = b.let("total", a.select(carry, a.sub(total, extent), total))
+            b.assign(point[axis], n.Bounded(t.weak_int, total, most) if axis else a.least(total, most))
         b.statements += loop.body
     return b.body
 

@@ -12,6 +12,8 @@ from warpfit.ir.visit import (
     find,
     is_stable,
     map_children,
+    map_kernels,
+    map_launches,
     rewrite,
     substitute,
     targets,
@@ -74,8 +76,26 @@ def never_by_zero(node: n.Apply) -> n.Apply:
     return replace(node, args=(dividend, a.add(divisor, a.cast(a.compare(Op.EQ, divisor, 0), divisor.type))))
 
 
-def in_arguments(expr: n.Expr, kernel: n.Kernel, launch: n.Launch) -> n.Expr:
-    """An expression of the kernel's parameters, as the host sees it at this launch."""
-    return rewrite(
-        substitute(expr, dict(zip(kernel.params, launch.args, strict=True))), a.refold, n.Apply, n.Cast
+def with_parameters(
+    module: n.Module, kernel: n.Kernel, body: n.Body, values: dict[n.Var, n.Expr]
+) -> n.Module:
+    """Gives a kernel a new body and more parameters, whose values the host computes from its others."""
+
+    def extend(launch: n.Launch, launched: n.Kernel) -> n.Launch:
+        more = (in_arguments(x, kernel, launch) for x in values.values() if launched is kernel)
+        return replace(launch, args=(*launch.args, *more))
+
+    changed = replace(kernel, params=(*kernel.params, *values), body=body)
+    return map_kernels(
+        map_launches(module, extend) if values else module, lambda x: changed if x is kernel else x
     )
+
+
+def in_arguments(expr: n.Expr, kernel: n.Kernel, launch: n.Launch) -> n.Expr:
+    """An expression of the kernel's parameters, as the host sees it at this launch.
+
+    Once the launch is planned, it may mention the size of the grid and of the block too.
+    """
+    sizes = {"grid_dim": launch.grid, "block_dim": launch.block}
+    expr = substitute(expr, dict(zip(kernel.params, launch.args, strict=True)))
+    return rewrite(rewrite(expr, lambda x: sizes[x.kind][x.axis], n.LaunchIndex), a.refold, n.Apply, n.Cast)

@@ -103,7 +103,7 @@ class _Narrower:
         divisor, most, _ = ranges[-1]
         if (
             node.op in (Op.FLOOR_DIV, Op.MOD)
-            and not safe
+            and not (safe and (type.kind == "uint" or not self.narrow))  # NVVM would correct for a sign
             and 0 < divisor == most
             and divisor.bit_count() == 1
         ):

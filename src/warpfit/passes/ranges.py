@@ -120,7 +120,8 @@ class Facts:
                 return self.of(value)
             case n.Bounded(value=value, most=most):
                 known = self.of(value)
-                return Range(0, min(known.high, most) if known.low >= 0 else most, known.multiple)
+                is_firm = known.low >= 0 and not isinstance(value, n.Var)  # whose range may still be growing
+                return Range(0, min(known.high, most) if is_firm else most, known.multiple)
             case n.Lookup(values=values):
                 return _spanning([*map(int, values)])
             case n.Pack(lanes=lanes):
@@ -160,6 +161,8 @@ class Facts:
                     yield target, self.of(args[0])
                 case n.WarpOp(target) | n.Read(target) | n.Atomic(n.Var() as target):
                     yield target, whole(target.type)
+                case n.Native(results):
+                    yield from ((x, whole(x.type)) for x in results if x.type.is_integer)
 
     def _counter(self, loop: n.For) -> Range:
         start, stop, step = map(self.of, (loop.start, loop.stop, loop.step))
@@ -171,7 +174,8 @@ class Facts:
             if step.low >= 0
             else max(start.high, stop.high - 1)
         )
-        return Range(low, max(low, high), gcd(start.multiple, step.multiple))
+        multiple = gcd(start.multiple, step.multiple)
+        return Range(low, max(low, high - high % (multiple or 1)), multiple)
 
 
 def _wrapped(range: Range, expr: n.Expr) -> Range:

@@ -44,5 +44,5 @@ def _is_reply(module: n.Module, array: n.Allocate, body: n.Body) -> bool:
 def _reads(module: n.Module, launch: n.Launch, buffer: n.Buffer) -> bool:
     kernel = module.kernel(launch.kernel)
     passed = buffers_passed(launch, kernel)
-    reads: list[n.Load | n.Atomic] = [*find(kernel, n.Load), *find(kernel, n.Atomic)]
-    return any(passed.get(x.address.buffer) is buffer for x in reads)
+    reads: list[n.Node] = find(kernel, (n.Load, n.Atomic, n.Native))
+    return any(passed.get(x) is buffer for x in find(reads, n.Buffer))

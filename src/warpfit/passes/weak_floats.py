@@ -13,7 +13,7 @@ from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.visit import children, find, map_all, map_children, map_launches, operands, targets, walk
 from warpfit.passes.dead_code import without_dead_code
-from warpfit.passes.hoisting import Uniforms, in_arguments
+from warpfit.passes.hoisting import Uniforms, with_parameters
 from warpfit.plan import Chip
 
 _MOST_HOISTED = 64  # a launch has room for only so many arguments
@@ -54,21 +54,8 @@ def _hoist(module: n.Module, kernel: n.Kernel) -> n.Module:
             hoisted[node] = n.Var(node.type, "uniform"), value
         return hoisted[node][0] if node in hoisted else map_children(node, visit)
 
-    body = map_all(kernel.body, visit)
-    params = tuple(param for param, _ in hoisted.values())
-    changed = without_dead_code(
-        replace(kernel, params=kernel.params + params, body=body), keep_allocations=True
-    )
-
-    def extend(launch: n.Launch, launched: n.Kernel) -> n.Launch:
-        if launched is not kernel:
-            return launch
-        return replace(
-            launch, args=(*launch.args, *(in_arguments(x, kernel, launch) for _, x in hoisted.values()))
-        )
-
-    module = map_launches(module, extend)
-    return replace(module, kernels=tuple(changed if x is kernel else x for x in module.kernels))
+    body = without_dead_code(map_children(kernel, visit), keep_allocations=True).body
+    return with_parameters(module, kernel, body, dict(hoisted.values()))
 
 
 def _size(function: Any) -> Any:

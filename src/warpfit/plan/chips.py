@@ -63,6 +63,12 @@ class Chip:
     """redux.sync."""
     has_acquire_release: bool = False
     """ld.acquire and st.release, with nanosleep and match."""
+    has_mma: bool = False
+    """Tensor cores for float16 and int8, through mma.sync and ldmatrix."""
+    has_wide_mma: bool = False
+    """Those for bfloat16 and tf32 too, and all of them twice as deep."""
+    has_async_copy: bool = False
+    """cp.async."""
     has_float32_atomic_add: bool = True
     has_float64_atomic_add: bool = False
 

@@ -7,6 +7,6 @@ extern "C" __global__ void __launch_bounds__(32) rotate_kernel(
   for (int turn = 0; turn < out_len; turn++) {
     staged[t] = x[turn];
     __syncthreads();
-    out[turn] = staged[(t + 1) % 32];
+    out[turn] = staged[(t + 1) & 31];
   }
 }

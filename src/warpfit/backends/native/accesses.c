@@ -84,12 +84,48 @@ static void race_with(const event *other, int lane) {
 static cell *current_cell(int lane) {
   const wf_site *site = current.site;
   cell *c = cell_at(current.address + lane * site->itemsize, site->itemsize);
-  uint32_t owner = site->space == WF_GLOBAL ? 0 : 1 + (site->space == WF_LOCAL ? sim.thread->id : block_number(sim.thread->id));
+  uint32_t owner = site->space == WF_GLOBAL ? 0
+      : 1 + (site->space == WF_LOCAL ? sim.thread->id : block_number(sim.thread->id) * 251 + site->array_number);
   if (c->owner != owner) {
     forget(c->reads), forget(c->atomic_reads), forget(c->atomic_writes);
-    c->write = (event){0}, c->published = 0, c->owner = owner;
+    c->write = (event){0}, c->published = c->copies = 0, c->owner = owner;
   }
   return c;
+}
+
+static copy_end *copy_at(uint32_t number) { return (copy_end *)sim.copies.items + number; }
+
+static void begin_copy(cell *c) {
+  uint32_t number = sim.spare_copies ? sim.spare_copies : add_to(&sim.copies, sizeof(copy_end));
+  sim.spare_copies = copy_at(number)->next;
+  *copy_at(number) = (copy_end){c, current.site, sim.thread->batches, sim.thread->copies};
+  sim.thread->copies = number, c->copies++;
+}
+
+// For the order of accesses, a copy happens when its thread has waited for it.
+static void await_copies(wf_thread *thread, int pending) {
+  watched_thread *me = sim.thread;
+  uint32_t *link = &me->copies;
+  me->batches++;
+  while (*link && copy_at(*link)->batch + pending >= me->batches) link = &copy_at(*link)->next;
+  for (uint32_t number; (number = *link);) {
+    copy_end *end = copy_at(number);
+    event now = {me->id, sim.now, end->site};
+    if (end->site->action == WF_STORE) end->cell->write = now;
+    else remember(&end->cell->reads, now);
+    end->cell->copies--, end->cell = 0;
+    *link = end->next, end->next = sim.spare_copies, sim.spare_copies = number;
+  }
+}
+
+static void touch_unfinished_copy(const cell *c, int lane) {
+  const wf_site *site = current.site;
+  uint32_t number = 1;
+  while (copy_at(number)->cell != c) number++;
+  FAIL(WF_CHECK, "unfinished copy: %s is %s by %s at %s,\nbut nothing has waited for the copy %s it at %s;\n"
+       "call wf.wait_for_copies first, and then a barrier if another thread began the copy",
+       subscript(site, current.axes, lane).text, verb(site->action), who(sim.thread->id).text, site->place,
+       site->space == WF_SHARED ? "to" : "from", copy_at(number)->site->place);
 }
 
 static void check_element(int lane) {
@@ -97,6 +133,8 @@ static void check_element(int lane) {
   bool atomic = site->action >= WF_ATOMIC_LOAD, writes = site->action != WF_LOAD && site->action != WF_ATOMIC_LOAD;
   bool reads = site->action != WF_STORE && site->action != WF_ATOMIC_STORE;
   cell *c = current_cell(lane);
+  if (c->copies && (writes || site->space == WF_SHARED)) touch_unfinished_copy(c, lane);
+  if (site->is_async) begin_copy(c);
   if (atomic && reads) acquire(c->published, site->acquires);
 
   const event *other = precedes(c->write) ? 0 : &c->write;

@@ -9,7 +9,11 @@ typedef struct {
   uint32_t reads, atomic_reads, atomic_writes;  // histories
   uint32_t owner;                               // of shared or local memory, which is reused; counted from 1
   knowledge published;
+  uint32_t copies;                              // unfinished ones, to it if it is shared and else from it
 } cell;
+
+// One end of an asynchronous copy of one element.
+typedef struct { cell *cell; const wf_site *site; uint32_t batch, next; } copy_end;
 
 enum { PAGE_CELLS = 64 };
 
@@ -73,7 +77,7 @@ static const event *unordered_in(uint32_t number) {
 
 static void free_shadow(void) {
   for (uint64_t k = 0; k < sim.page_slots; k++) free(sim.pages[k]);
-  free(sim.pages), free(sim.nodes.items), free(sim.searches.items), free(sim.histories.items);
+  free(sim.pages), free(sim.nodes.items), free(sim.searches.items), free(sim.histories.items), free(sim.copies.items);
   sim.pages = 0, sim.page_slots = sim.page_count = 0;
-  sim.nodes = sim.searches = sim.histories = (pool_of){0};
+  sim.nodes = sim.searches = sim.histories = sim.copies = (pool_of){0}, sim.spare_copies = 0;
 }

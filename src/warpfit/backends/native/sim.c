@@ -211,7 +211,7 @@ const wf_device *wf_open_sim(uint64_t seed, const char *chip, int blocks_keep_ru
   sim_device *device = malloc(sizeof *device);
   *device = (sim_device){
       {{begin_call, end_call, launch, resident, allocate_scratch, release, clear_scratch, copy, copy},
-       begin_access, finish_access, fence, divided_by_zero, host_access},
+       begin_access, finish_access, fence, await_copies, divided_by_zero, host_access},
       seed, "", blocks_keep_running, lanes_are_independent};
   snprintf(device->chip, sizeof device->chip, "%s", chip);
   return &device->checker.device;

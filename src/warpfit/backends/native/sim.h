@@ -23,6 +23,7 @@ typedef struct {
   int waits_at;                  // the place at which it paused, while it stays in that loop
   const wf_site *polled;         // its latest atomic access,
   wf_axis polled_axes[POLLED_AXES];  // and that one's first indices
+  uint32_t copies, batches;      // the list of its unfinished copies; how often it has waited for some
 } watched_thread;
 
 typedef struct {
@@ -56,8 +57,8 @@ static _Thread_local struct {
   const void *suspect;
   watched_block *block;  // those that are running
   watched_thread *thread;
-  pool_of nodes, searches, histories;
-  uint32_t search;
+  pool_of nodes, searches, histories, copies;
+  uint32_t search, spare_copies;
   struct page **pages;
   uint64_t page_count, page_slots;
 } sim;
