@@ -9,7 +9,7 @@ from harness import argument_parser
 BENCHMARKS = {
     "cuda": (
         "nms", "nms_hard", "oriented", "growth", "head", "exported", "drop_in", "primitives", "fuse",
-        "opencl", "call_overhead", "first_call", "launches", "checks",
+        "opencl", "call_overhead", "first_call", "launches", "checks", "beside_cuda", "tensor_cores",
     ),
     "cpu": ("nms_cpu", "oriented", "growth", "head", "primitives", "fuse", "drop_in", "checks"),
 }  # fmt: skip

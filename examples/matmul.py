@@ -1,0 +1,58 @@
+"""relu(a @ b + bias) on tensor cores, with the next tiles on their way while one is multiplied."""
+
+import numpy as np
+
+import warpfit as wf
+
+ROWS, COLUMNS = 128, 128  # of the result, for a block
+WARP = 64, 64  # and for each of its warps
+
+
+def shared_tiles(like: wf.Array, stages: int, rows: int, columns: int) -> wf.Array:
+    """They lie as their source does, with 16 bytes after each line so that lines start in different banks."""
+    if like.unit_axis == 0:
+        return wf.moveaxis(shared_tiles(like.T, stages, columns, rows), 1, 2)
+    return wf.shared(like.dtype, (stages, rows, columns + 16 // like.dtype.itemsize))[:, :, :columns]
+
+
+@wf.kernel
+def multiply_tiles(a: wf.Array, b: wf.Array, bias: wf.Array, out: wf.Array) -> None:
+    step = 32 // a.dtype.itemsize
+    stages, depth = (3, 4 * step) if wf.this_chip.shared_per_block_optin > 120_000 else (2, 2 * step)
+    a_tiles, b_tiles = shared_tiles(a, stages, ROWS, depth), shared_tiles(b, stages, depth, COLUMNS)
+    row, column = wf.block_idx.x * ROWS, wf.block_idx.y * COLUMNS
+    top, left = wf.warp_idx % (ROWS // WARP[0]) * WARP[0], wf.warp_idx // (ROWS // WARP[0]) * WARP[1]
+    total = wf.matrix.zeros(wf.float32, WARP)
+
+    tiles = wf.ceil_div(len(b), depth)
+    for coming in range(tiles + stages - 1):
+        wf.wait_for_copies(pending=stages - 2)
+        wf.barrier()
+        if coming < tiles:
+            wf.block_copy_async(a_tiles[coming % stages], a, (row, coming * depth))
+            wf.block_copy_async(b_tiles[coming % stages], b, (coming * depth, column))
+        if coming >= stages - 1:
+            ready = (coming + 1) % stages
+            for k in range(0, depth, step):
+                mine = wf.matrix.load_left(a_tiles[ready], (top, k), (WARP[0], step))
+                wf.matrix.multiply_add(
+                    mine, wf.matrix.load_right(b_tiles[ready], (k, left), (step, WARP[1])), total
+                )
+
+    wf.matrix.apply(total, lambda x, _, j: wf.relu(x + bias[min(column + left + j, len(bias) - 1)]))
+    wf.matrix.store(out, (row + top, column + left), total)
+
+
+@wf.program
+def matmul(a: wf.Array, b: wf.Array, bias: wf.Array, out: wf.Array) -> None:
+    if a.shape[1] != len(b) or out.shape != (len(a), b.shape[1]) or len(bias) != b.shape[1]:
+        raise ValueError("matmul takes a of M x K, b of K x N, bias of N and out of M x N")
+    blocks = wf.ceil_div(len(a), ROWS), wf.ceil_div(len(bias), COLUMNS)
+    multiply_tiles[blocks, ROWS * COLUMNS // (WARP[0] * WARP[1]) * wf.warp_size](a, b, bias, out)
+
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(0)
+    a, b, bias = (rng.integers(-3, 4, shape).astype(np.float16) for shape in [(150, 70), (70, 200), 200])
+    matmul(a, b, bias, out := np.empty((150, 200), np.float16))
+    print(np.array_equal(out, np.maximum(a @ b + bias, 0)))
