@@ -8,18 +8,11 @@ ROWS, COLUMNS = 128, 128  # of the result, for a block
 WARP = 64, 64  # and for each of its warps
 
 
-def shared_tiles(like: wf.Array, stages: int, rows: int, columns: int) -> wf.Array:
-    """They lie as their source does, with 16 bytes after each line so that lines start in different banks."""
-    if like.unit_axis == 0:
-        return wf.moveaxis(shared_tiles(like.T, stages, columns, rows), 1, 2)
-    return wf.shared(like.dtype, (stages, rows, columns + 16 // like.dtype.itemsize))[:, :, :columns]
-
-
 @wf.kernel
 def multiply_tiles(a: wf.Array, b: wf.Array, bias: wf.Array, out: wf.Array) -> None:
     step = 32 // a.dtype.itemsize
-    stages, depth = (3, 4 * step) if wf.this_chip.shared_per_block_optin > 120_000 else (2, 2 * step)
-    a_tiles, b_tiles = shared_tiles(a, stages, ROWS, depth), shared_tiles(b, stages, depth, COLUMNS)
+    stages, depth = (3, 4 * step) if wf.this_chip.shared_per_block_optin > 100_000 else (2, 2 * step)
+    a_tiles, b_tiles = wf.shared_tiles(a, stages, (ROWS, depth)), wf.shared_tiles(b, stages, (depth, COLUMNS))
     row, column = wf.block_idx.x * ROWS, wf.block_idx.y * COLUMNS
     top, left = wf.warp_idx % (ROWS // WARP[0]) * WARP[0], wf.warp_idx // (ROWS // WARP[0]) * WARP[1]
     total = wf.matrix.zeros(wf.float32, WARP)

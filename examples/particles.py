@@ -26,11 +26,10 @@ def step(particles: Particles, world: World, dt: float, seed: int) -> None:
     for i in wf.grid(len(particles.positions)):
         x = wf.load(particles.positions, (i, 0), lanes=3)
         v = wf.load(particles.velocities, (i, 0), lanes=3)
+        force = wf.vector(*world.gravity) - world.drag * wf.norm(v) * v
         kick = wf.vector(*[wf.random.normal(seed, i, axis) for axis in range(3)])
 
-        v += (wf.vector(*world.gravity) - world.drag * wf.norm(v) * v) * dt + world.jitter * wf.sqrt(
-            dt
-        ) * kick
+        v += force * dt + kick * world.jitter * wf.sqrt(dt)
         x += v * dt
         if x.z < 0:
             x, v = x._replace(z=-x.z), v._replace(z=-world.bounce * v.z)

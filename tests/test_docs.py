@@ -130,7 +130,7 @@ def test_the_reference_gives_the_real_signature(owner, name, written):
     if owner in INSTANCES:
         real = parameters_of(getattr(INSTANCES[owner], name))[1:]  # without self
     else:
-        real = parameters_of(getattr(wf if owner == "wf" else pkgutil.resolve_name(owner), name))
+        real = parameters_of(getattr(pkgutil.resolve_name(re.sub(r"^wf\b", "warpfit", owner)), name))
     assert parameters_of(eval(f"lambda {written}: None", {"operator": operator})) == real
 
 

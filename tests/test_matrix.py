@@ -30,6 +30,14 @@ def staged(x, shape):
     return tile
 
 
+def swizzled(x, shape):
+    tile = wf.shared_tiles(x, 2, shape)[1]
+    wf.block_copy_async(tile, x, (0, 0))
+    wf.wait_for_copies()
+    wf.barrier()
+    return tile
+
+
 def in_place(x, shape):
     return x
 
@@ -71,6 +79,34 @@ def check(warp_size, kind, orders="CC", prepare=staged, skip=0, **sizes):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_dtype_and_layout(target, kind, orders):
     check(target.warp_size, kind, orders)
+
+
+@pytest.mark.parametrize(("kind", "orders"), [("float16", "CF"), ("tf32", "FC"), ("int8", "CF")])
+def test_from_swizzled_tiles(target, kind, orders):
+    check(target.warp_size, kind, orders, swizzled, m=29, k=61)
+
+
+@pytest.mark.parametrize("shape", [(16, 64), (9, 24), (5, 7)])
+def test_a_swizzled_tile_holds_what_a_source_of_another_layout_gave(target, shape):
+    @wf.kernel
+    def through(like, x, out):
+        tile = wf.shared_tiles(like, 1, shape)[0]
+        wf.block_copy_async(tile, x, (0, 0))
+        wf.wait_for_copies()
+        wf.barrier()
+        for i, j in wf.grid(*shape):
+            out[i, j] = tile[i, j]
+
+    x = np.arange(shape[0] * shape[1], dtype=np.float16).reshape(shape)
+    for like, source in [(x, x.copy("F")), (x.copy("F"), x)]:
+        through[1, target.warp_size](like, source, out := np.zeros_like(x))
+        assert_array_equal(out, x)
+
+
+def test_registers_are_not_spared_where_shared_memory_limits_the_blocks():
+    a = np.zeros((256, 256), np.float16)
+    built = runpy.run_path(str(EXAMPLE))["matmul"].compile(a, a, a[0], a.copy(), target="sm_90")
+    assert "__launch_bounds__(128, 1)" in built.source
 
 
 @pytest.mark.parametrize("kind", ["float16", "int8"])

@@ -167,6 +167,7 @@ from .ops.selections import (
     flatnonzero_padded as flatnonzero_padded,
 )
 from .ops.sorts import argsort as argsort, sort as sort, sort_pairs as sort_pairs, topk as topk
+from .ops.swizzled import shared_tiles as shared_tiles
 from .ops.warp import lanes_below as lanes_below, warp_reduce as warp_reduce, warp_scan as warp_scan
 from .plan import (
     Chip as Chip,

@@ -41,6 +41,15 @@ def test_four_axes_and_flat_indices_need_no_64_bit_arithmetic():
     source = flatly.compile(x, x.copy(), target="H100").source
     assert "for (int i" in source and "out of bounds" not in source
 
+    @wf.kernel
+    def between(x: wf.Array, out: wf.Array):
+        for i in wf.grid(x.size):
+            out.flat[i] = x.flat[i]
+
+    assert "out of bounds" not in between.compile(x, x.copy(), target="H100").source
+    with pytest.raises(IndexError):
+        between(x, x[:, :, 1:].copy())
+
 
 def test_flat_follows_c_order_whatever_the_strides(target):
     @wf.kernel

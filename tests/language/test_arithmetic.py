@@ -270,3 +270,19 @@ def test_fast_math_divides_by_roots(target):
     np.testing.assert_allclose(
         out.T, [s**0.5, s**-0.5, t / s**0.5, t / s**1.5, 2 / s**1.5, s**0.5 / t], rtol=2e-6
     )
+
+
+@pytest.mark.parametrize("limit", [0, 7, 2**31 + 5])
+def test_a_count_that_a_limit_guards_is_as_wide_as_it_needs(target, limit):
+    @wf.kernel
+    def count_up(first, limit: int, out):
+        for i in wf.grid(len(out)):
+            steps, left = max(limit - 20, 0), first[i]
+            while steps < limit and left > 0:
+                steps += 3
+                left /= 2
+            out[i] = steps
+
+    count_up(np.ones(1), limit, out := np.zeros(1, np.int64))
+    assert out[0] == next(x for x in range(max(limit - 20, 0), limit + 3, 3) if x >= limit)
+    assert "long long steps" not in count_up.compile(np.ones(1), 7, out, target="sm_90").source

@@ -1,5 +1,7 @@
 """Every subscript is checked, and what can be proved or foreseen costs a kernel nothing."""
 
+import re
+
 import numpy as np
 import pytest
 from everyday import CASES
@@ -97,6 +99,27 @@ def test_one_thread_fails_while_its_block_waits(recovering, stray):
     where[stray] = 10**6
     with pytest.raises(IndexError):
         exchange[1](where, np.zeros(64, np.int32))
+
+
+@pytest.mark.parametrize(
+    ("starts", "columns", "message"),
+    [
+        ([0, 1, 4], [0, 1, 9, -3], r"x(\[| gets index )9\b"),
+        ([0, 1, 5], [0, 1, 2, 1], r"values(\[| gets index )4\b"),
+        ([0, -1, 2], [0, 1, 2, 1], r"values(\[| gets index )-1\b"),
+    ],
+)
+def test_a_loop_over_loaded_bounds_reports_its_first_failure(recovering, starts, columns, message, capfd):
+    product = wf.kernel(CASES["sparse product"](8).function)
+    with pytest.raises(IndexError) as caught:
+        product(np.int32(starts), np.int32(columns), np.ones(4), np.ones(3), np.zeros(2))
+    assert re.search(message, str(caught.value) + capfd.readouterr().out)
+
+
+def test_nothing_leaves_such_a_loop_early_on_a_gpu():
+    case = CASES["sparse product"](8)
+    source = wf.kernel(case.function).compile(*case.arguments, target="sm_90").source
+    assert "return" not in source[source.index("for (int k") : source.index("if (failed)")]
 
 
 def inner(x, k):

@@ -95,6 +95,14 @@ def wrap(x, out):
     out[wf.thread_idx.x] = x[wf.thread_idx.x % len(x)]
 
 
+@wf.kernel(block=32)
+def add_chosen(x, out):
+    total = 0
+    for k in range(len(out)):
+        total += x[out[k]]
+    x[0] = total
+
+
 @wf.program
 def first(x, out):
     reply = wf.scratch(x.dtype, 1)
@@ -111,6 +119,7 @@ CASES = {
     "structure_exits": (signs, "float32", "sm_90"),
     "coalesce_copies": (one_block(draw), "int32", "sm_90"),
     "lower_checks": (signs, "float32", "sm_90"),
+    "fail_after_loops": (one_block(add_chosen), "int32", "sm_90"),
     "size_weak_floats": (one_block(draw), "float32", "sm_90"),
     "expand_grid_barriers": (one_block(meet), "int32", "sm_90"),
     "mark_waits": (one_block(wait), "int32", "sm_90"),

@@ -27,7 +27,19 @@ class Fitter:
         """Refuses what no compiler could make fit, before one is asked."""
         for kernel in module.kernels:
             _require_fit(module, kernel, Resources(0, kernel.static_shared_bytes), self.emulated)
-        return map_kernels(module, lambda k: replace(k, all_registers=(k.name, k.threads) in self._greedy))
+        return map_kernels(module, lambda k: replace(k, all_registers=self._takes_all_registers(module, k)))
+
+    def _takes_all_registers(self, module: n.Module, kernel: n.Kernel) -> bool:
+        """A compiler spares them to keep more blocks resident, not knowing of dynamic shared memory."""
+        chip, (dynamic, _) = self.hardware, dynamic_shared_bytes(module, kernel)
+        if chip and dynamic:
+            few, most = (
+                kernel_occupancy(chip, Resources(x, kernel.static_shared_bytes), kernel.threads, dynamic)
+                for x in (1, chip.max_registers_per_thread)
+            )
+            if few.fraction == most.fraction:
+                return True
+        return (kernel.name, kernel.threads) in self._greedy
 
     def accepts(self, module: n.Module, used: Sequence[Resources]) -> bool:
         """If not, the next module will differ."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import warpfit as wf
 from warpfit.matrix.layout import Operand, lanes, packed, per_word
+from warpfit.ops.swizzled import memory_of, place
 
 DTYPES = (wf.float16, wf.bfloat16, wf.float32, wf.int8)
 
@@ -18,13 +19,13 @@ def load(x: wf.Array, row: wf.Int, column: wf.Int, shape: tuple[int, ...], side:
     assert depth > 0 and depth % step == 0, f"{x.dtype} is summed over a multiple of {step}, not {depth}"
     words = wf.local(wf.uint32, (height // me.rows, depth // per_word(x.dtype) // me.columns))
     is_inside = 0 <= row <= x.shape[0] - height and 0 <= column <= x.shape[1] - depth
-    if _has_ldmatrix(x) and is_inside:
+    if _has_ldmatrix(memory_of(x)) and is_inside:
         for i in range(0, len(words), 2):
             for k in range(0, words.shape[1], 2):
                 corner = row + 8 * i, column + step // 2 * k
                 four = _four_words(_line(x, *corner, side), x, *corner, side)
                 for quarter, word in enumerate(four):
-                    down, along = _place(quarter, side)
+                    down, along = _quarter(quarter, side)
                     words[i + down, k + along] = word
     else:
         for i in range(len(words)):
@@ -54,24 +55,27 @@ def _has_ldmatrix(x: Any) -> bool:
     return bool(wf.this_chip.has_mma and x.space == "shared" and (x.unit_axis == 1 or can_transpose))
 
 
-def _place(quarter: wf.Int, side: str) -> Any:
+def _quarter(quarter: wf.Int, side: str) -> Any:
     """Of one of four grids, in the order in which a product wants them in registers."""
     return (quarter % 2, quarter // 2) if side == "left" else (quarter // 2, quarter % 2)
 
 
 def _line(x: Any, row: wf.Int, column: wf.Int, side: str) -> wf.Array:
     """Each lane names 16 bytes of a quarter, from which the hardware hands four words to four lanes."""
-    (down, along), line = _place(wf.lane_idx // 8, side), wf.lane_idx % 8
+    (down, along), line = _quarter(wf.lane_idx // 8, side), wf.lane_idx % 8
     i, j = row + 8 * down, column + 4 * per_word(x.dtype) * along
-    found: wf.Array = x[i + line, j:] if x.unit_axis == 1 else x[i:, j + line]
+    memory = memory_of(x)
+    i, j = place(x, i + line, j) if memory.unit_axis == 1 else place(x, i, j + line)
+    found: wf.Array = memory[i, j:] if memory.unit_axis == 1 else memory[i:, j]
     return found
 
 
 def _ldmatrix(line: wf.Array, x: Any, *_: Any) -> str:
-    return f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * (x.unit_axis == 0)}.shared.b16 $result, [$line];"
+    transposed = ".trans" * (memory_of(x).unit_axis == 0)
+    return f"ldmatrix.sync.aligned.m8n8.x4{transposed}.shared.b16 $result, [$line];"
 
 
 @wf.native(ptx=_ldmatrix, aligned=16)
 def _four_words(line: wf.Array, x: wf.Array, row: wf.Int, column: wf.Int, side: str) -> Any:
-    places = [_place(quarter, side) for quarter in range(4)]
+    places = [_quarter(quarter, side) for quarter in range(4)]
     return [_word(x, row + 8 * down, column + 4 * per_word(x.dtype) * along) for down, along in places]

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import warpfit as wf
+from warpfit.ops.swizzled import Swizzled, memory_of, place
 
 
-def block_copy_async(tile: wf.Array, source: Any, origin: tuple[wf.Int, wf.Int]) -> None:
+def block_copy_async(tile: Any, source: Any, origin: tuple[wf.Int, wf.Int]) -> None:
     """Begins to fill a shared matrix from `source`, starting at that row and column. Past its end are zeros.
 
     Every thread of the block calls it, and later `wf.wait_for_copies` and `wf.barrier`.
@@ -19,24 +20,27 @@ def block_copy_async(tile: wf.Array, source: Any, origin: tuple[wf.Int, wf.Int])
         _copy_rows(tile, source, origin[0], origin[1])
 
 
-def _copy_rows(tile: wf.Array, source: wf.Array, row: wf.Int, column: wf.Int) -> None:
+def _copy_rows(tile: Any, source: wf.Array, row: wf.Int, column: wf.Int) -> None:
     (height, width), (rows, columns) = tile.shape, source.shape
-    lanes = math.gcd(16 // tile.dtype.itemsize, width)
+    is_across = isinstance(tile, Swizzled) and tile.memory.unit_axis == 0  # then a piece runs the other way
+    lanes = 1 if is_across else math.gcd(16 // tile.dtype.itemsize, width)
     threads, me = wf.block_dim.x * wf.block_dim.y * wf.block_dim.z, wf.warp_idx * wf.warp_size + wf.lane_idx
     across = math.gcd(width // lanes, threads) if wf.is_constant(threads) else 1
     top, left, down = me // across, me % across * lanes, threads // across
+
+    def copy(i: wf.Int, j: wf.Int) -> None:
+        wf.copy_async(memory_of(tile), place(tile, i, j), source, (row + i, column + j), lanes=lanes)
+
     if row + height <= rows and column + width <= columns:
         for i in range(0, height, down):
             for j in range(0, width, across * lanes):
                 if i + top < height:
-                    wf.copy_async(
-                        tile, (i + top, j + left), source, (row + i + top, column + j + left), lanes=lanes
-                    )
+                    copy(i + top, j + left)
         return
     for i in range(top, height, down):
         for j in range(left, width, across * lanes):
             if row + i < rows and column + j + lanes <= columns:
-                wf.copy_async(tile, (i, j), source, (row + i, column + j), lanes=lanes)
+                copy(i, j)
             else:
                 for k in range(j, j + lanes):
                     tile[i, k] = source[row + i, column + k] if row + i < rows and column + k < columns else 0

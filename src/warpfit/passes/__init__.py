@@ -23,6 +23,7 @@ from warpfit.passes.grid_barriers import expand_grid_barriers
 from warpfit.passes.grid_loops import expand_grid_loops
 from warpfit.passes.guards import guard_launches
 from warpfit.passes.late_copies import drop_needless_copies
+from warpfit.passes.late_failures import fail_after_loops
 from warpfit.passes.launches import plan_launches
 from warpfit.passes.narrowing import size_weak_integers
 from warpfit.passes.ranges import infer_ranges
@@ -45,6 +46,7 @@ PASSES: tuple[Pass, ...] = (
     coalesce_copies,
     # Make Python's meaning explicit.
     lower_checks,
+    fail_after_loops,
     size_weak_floats,
     # Settle each launch, while the kernels still say what they need.
     expand_grid_barriers,

@@ -18,6 +18,7 @@ from warpfit.plan import Chip
 # the end of the launch, but a block's start is wasted on too few trips. See benchmarks/launches.py.
 GPU_MOST_WAVES = 16
 GPU_TRIPS = 8
+GPU_UNROLLED = 4  # the trips of a counted loop that NVIDIA's compiler makes at once
 MOST_PLANNED_BLOCKS = 1 << 20  # along an axis, so that 32 bits can number its threads
 # Chunks for each CPU thread, so that one slow thread does not hold up the rest.
 CPU_CHUNKS = 4
@@ -60,11 +61,20 @@ def _plan(launch: n.Launch, kernel: n.Kernel, chip: Chip) -> n.Body:
             resident = b.let("resident", resident)
             waves = a.ceil_div(a.product(needed), a.mul(resident, GPU_TRIPS))
             budget = a.mul(resident, b.let("waves", a.least(waves, GPU_MOST_WAVES)))
+            if any(loop.is_flattened for loop in find(kernel, n.GridFor)):
+                budget = _for_unrolling(b, b.let("budget", budget), needed[0])
         # A GPU wants neighbours in x side by side; a CPU thread wants whole rows to itself.
         axes = range(len(needed))
         grid = _share_out(b, budget, needed, axes[::-1] if chip.is_cpu else axes, chip)
     b.emit(replace(launch, grid=(*grid, *[a.expr(1)] * (3 - len(grid))), block=tuple(block)))
     return b.body
+
+
+def _for_unrolling(b: Builder, budget: Expr, needed: Expr) -> Expr:
+    """Blocks whose threads' trips come in whole groups. Those left over would each wait for memory alone."""
+    trips = b.let("trips", a.ceil_div(needed, budget))
+    whole = a.mul(a.floor_div(trips, GPU_UNROLLED), GPU_UNROLLED)
+    return a.select(a.compare(Op.LT, trips, GPU_UNROLLED), budget, a.ceil_div(needed, a.greatest(whole, 1)))
 
 
 def _works_outside_loops(kernel: n.Kernel) -> bool:

@@ -1,6 +1,6 @@
 """Infers the bounds and the alignment of every integer and buffer, from the host's arguments down.
 
-The analysis ignores control flow: a variable's range covers all its assignments.
+A variable's range covers all its assignments. Of control flow, only a test that limits a count is heeded.
 """
 
 from __future__ import annotations
@@ -12,12 +12,14 @@ from math import gcd
 
 from warpfit.ir import nodes as n, types as t
 from warpfit.ir.nodes import Extent, Op, Range
-from warpfit.ir.visit import find, targets
+from warpfit.ir.visit import bodies, find, targets, walk
 from warpfit.plan import Chip
 
 MOST_RESIDENT_BLOCKS = 1 << 16  # warpfit.h holds the devices to this
 _ROUNDS_BEFORE_WIDENING = 2
 _SMALL_STEP, _NEVER_COUNTED_TO = 1 << 24, 3 << 61  # no thread lives for 2^38 steps
+
+Limits = dict[n.Stmt, tuple[n.Expr, bool]]  # and whether the count stays below it
 
 
 def infer_ranges(module: n.Module, chip: Chip) -> n.Module:
@@ -44,10 +46,10 @@ def infer_ranges(module: n.Module, chip: Chip) -> n.Module:
 
 def _solve(module: n.Module, function: n.Function, chip: Chip) -> Facts:
     definitions = [x for x in find(function, n.Stmt) if any(var.type.is_integer for var in targets(x))]
-    rounds, changed = 0, True
+    rounds, changed, limits = 0, True, _limits(function)
     while changed:
         facts, changed = Facts(module, function), False
-        for target, new in facts.definitions(definitions, chip):
+        for target, new in facts.definitions(definitions, limits, chip):
             old = module.ranges.get(target)
             if old and (new := hull(old, new)) != old:
                 if target.mutable and rounds >= _ROUNDS_BEFORE_WIDENING:
@@ -59,6 +61,27 @@ def _solve(module: n.Module, function: n.Function, chip: Chip) -> Facts:
     for array in find(function, n.Allocate):
         module.extents[array.buffer] = Extent(facts.of(array.size).high, 16)
     return facts
+
+
+def _limits(function: n.Function) -> Limits:
+    """Each `count += step` that is reached only where `count < limit`, or `<=`."""
+    found: Limits = {}
+    for stmt in find(function, (n.While, n.If)):
+        assert isinstance(stmt, (n.While, n.If))
+        for test in _conjuncts(stmt.condition):
+            match test:
+                case n.Apply(op=Op.LT | Op.LE as op, args=(n.Var(t.weak_int, mutable=True) as count, limit)):
+                    steps = [x for x in find(bodies(stmt)[0], n.Stmt) if count in targets(x)]
+                    loops = find(bodies(stmt)[0], (n.While, n.For, n.GridFor))
+                    if len(steps) == 1 and steps[0] not in walk(loops):
+                        found[steps[0]] = limit, op is Op.LT
+    return found
+
+
+def _conjuncts(condition: n.Expr) -> list[n.Expr]:
+    if isinstance(condition, n.Apply) and condition.op is Op.AND:
+        return [part for side in condition.args for part in _conjuncts(side)]
+    return [condition]
 
 
 def _widened(old: int, new: int, most: int, type: t.DType) -> int:
@@ -139,9 +162,17 @@ class Facts:
         offset = gcd(*(self.of(axis.index).multiple * self.of(axis.stride).multiple for axis in address.axes))
         return gcd(self.module.extents[address.buffer].alignment, offset * address.buffer.dtype.itemsize)
 
-    def definitions(self, statements: list[n.Stmt], chip: Chip) -> Iterator[tuple[n.Var, Range]]:
+    def definitions(
+        self, statements: list[n.Stmt], limits: Limits, chip: Chip
+    ) -> Iterator[tuple[n.Var, Range]]:
         for stmt in statements:
             match stmt:
+                case n.Assign(target, n.Apply(op=Op.ADD, args=(count, step)) as value) if (
+                    count is target and stmt in limits
+                ):
+                    (limit, is_strict), known = limits[stmt], self.of(value)
+                    most = max(self.of(limit).high - is_strict + self.of(step).high, known.low)
+                    yield target, known._replace(high=most) if most < _NEVER_COUNTED_TO else known
                 case n.Assign(target, value):
                     yield target, self.of(value)
                 case n.For(target):
@@ -223,7 +254,7 @@ def _apply(op: Op, type: t.DType, a: Range, b: Range = Range(0, 0, 0)) -> Range 
             highs = [x.high for x in (a, b) if x.low >= 0]
             return Range(0, min(highs), multiple) if highs else _bit_hull(a, b)._replace(multiple=multiple)
         case Op.OR | Op.XOR:
-            return _bit_hull(a, b)
+            return _bit_hull(a, b)._replace(multiple=gcd(a.multiple, b.multiple, 1 << type.bits))
         case Op.LT | Op.GE:
             return _verdict(a.high < b.low, a.low >= b.high, op is Op.GE)
         case Op.GT | Op.LE:

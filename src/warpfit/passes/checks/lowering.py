@@ -112,6 +112,10 @@ class Lowering(Builder):
     def loop(self, stmt: Any, changed: list[n.Var]) -> None:
         if not isinstance(stmt, n.While):
             stmt = map_children(stmt, lambda x: x if isinstance(x, n.Stmt) else self.visit(x))
+        if isinstance(stmt, n.For) and contains(
+            stmt.start, n.Load
+        ):  # named, a test before the loop can use it
+            stmt = replace(stmt, start=self.held(f"{stmt.target.name}_start", stmt.start))
         limits = [[self.symbols.of(x) for x in bounds] for bounds in _ranges(stmt)]
         loop = Loop(self.symbols.depth, is_grid=isinstance(stmt, n.GridFor))
         with self.inside():

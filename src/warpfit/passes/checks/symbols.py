@@ -67,6 +67,8 @@ class Symbols:
                 return Poly.of(int(value))
             case n.LaunchIndex(kind=kind, axis=axis):
                 return Poly.of(self.launch[kind, axis])
+            case n.Bounded(value=value) if not self.of(value).is_computable and self._is_of_parameters(value):
+                return Poly.of(self._size(expr))
             case n.Checked(value=value) | n.Bounded(value=value):
                 return self.of(value)
             case n.Const() | n.Apply() | n.Cast() | n.Math():
@@ -78,6 +80,18 @@ class Symbols:
         if exact and (ring := _ring(expr, args)) and len(ring.terms) <= _MOST_TERMS:
             return ring
         return Poly.of(self._operator(expr, args, exact))
+
+    def _is_of_parameters(self, expr: n.Expr) -> bool:
+        params = self.ranges.function.params
+        return all(isinstance(x, (n.Const, n.Apply)) or x in params for x in walk(expr))
+
+    def _size(self, size: n.Bounded) -> Atom:
+        """A product of extents, which can be computed though their own bounds do not show it."""
+        product = self.of(size.value)
+        if (n.Bounded, product) not in self.atoms:
+            atom = self.atoms[n.Bounded, product] = Atom(*self._bounds(size), size, args=(product,))
+            atom.cases = (((), product),)
+        return self.atoms[n.Bounded, product]
 
     def _never_wraps(self, expr: n.Expr) -> bool:
         return fits(self.ranges.unwrapped(expr), expr.type)
@@ -149,8 +163,11 @@ class Symbols:
         if var.mutable or known.is_computable:
             self.values[var] = known
             return ()
-        difference = Poly.of(self.name(var)) - known
-        return (difference, -difference) if var.type.is_integer and var.type.lanes == 1 else ()
+        atom = self.name(var)
+        if not (var.type.is_integer and var.type.lanes == 1):
+            return ()
+        atom.low, atom.high = max(atom.low, known.bounds[0]), min(atom.high, known.bounds[1])
+        return Poly.of(atom) - known, known - Poly.of(atom)
 
 
 def _ring(expr: n.Expr, args: list[Poly]) -> Poly | None:
