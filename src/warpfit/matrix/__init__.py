@@ -66,11 +66,19 @@ def apply(total: Sums, function: Callable[[wf.Number, wf.Int, wf.Int], wf.Number
 def store(out: wf.Array, origin: Origin, total: Sums) -> None:
     """Writes an accumulator from this row and column on, leaving out what lies past the matrix's end."""
     assert out.ndim == 2, "an accumulator is stored in a matrix; index or reshape the array"
-    pairs, me = total.pairs, lanes()
+    height, width = len(total.pairs) * lanes().rows, total.pairs.shape[1] * 2 * lanes().columns
+    if origin[0] + height <= out.shape[0] and origin[1] + width <= out.shape[1]:
+        _store(out, origin, total.pairs, is_inside=True)
+    else:
+        _store(out, origin, total.pairs, is_inside=False)
+
+
+def _store(out: wf.Array, origin: Origin, pairs: wf.Array, is_inside: bool) -> None:
+    me = lanes()
     for i in range(len(pairs)):
         for j in range(pairs.shape[1]):
             row, column = origin[0] + i * me.rows + me.row, origin[1] + 2 * (j * me.columns + me.column)
-            if row < out.shape[0] and column + 1 < out.shape[1]:
+            if is_inside or (row < out.shape[0] and column + 1 < out.shape[1]):
                 wf.store(out, (row, column), wf.vector(*pairs[i, j]))
             elif row < out.shape[0] and column < out.shape[1]:
                 out[row, column] = pairs[i, j, 0]

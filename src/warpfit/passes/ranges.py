@@ -254,7 +254,8 @@ def _apply(op: Op, type: t.DType, a: Range, b: Range = Range(0, 0, 0)) -> Range 
             highs = [x.high for x in (a, b) if x.low >= 0]
             return Range(0, min(highs), multiple) if highs else _bit_hull(a, b)._replace(multiple=multiple)
         case Op.OR | Op.XOR:
-            return _bit_hull(a, b)._replace(multiple=gcd(a.multiple, b.multiple, 1 << type.bits))
+            (low, high, _), multiple = _bit_hull(a, b), gcd(a.multiple, b.multiple, 1 << type.bits)
+            return Range(low, high - high % multiple, multiple)
         case Op.LT | Op.GE:
             return _verdict(a.high < b.low, a.low >= b.high, op is Op.GE)
         case Op.GT | Op.LE:
