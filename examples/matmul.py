@@ -17,20 +17,21 @@ def multiply_tiles(a: wf.Array, b: wf.Array, bias: wf.Array, out: wf.Array) -> N
     top, left = wf.warp_idx % (ROWS // WARP[0]) * WARP[0], wf.warp_idx // (ROWS // WARP[0]) * WARP[1]
     total = wf.matrix.zeros(wf.float32, WARP)
 
-    tiles = wf.ceil_div(len(b), depth)
-    for coming in range(tiles + stages - 1):
+    def fetch(tile: wf.Int) -> None:
+        if tile * depth < len(b):
+            wf.block_copy_async(a_tiles[tile % stages], a, (row, tile * depth))
+            wf.block_copy_async(b_tiles[tile % stages], b, (tile * depth, column))
         wf.wait_for_copies(pending=stages - 2)
+
+    for tile in range(stages - 1):
+        fetch(tile)
+    for tile in range(wf.ceil_div(len(b), depth)):
         wf.barrier()
-        if coming < tiles:
-            wf.block_copy_async(a_tiles[coming % stages], a, (row, coming * depth))
-            wf.block_copy_async(b_tiles[coming % stages], b, (coming * depth, column))
-        if coming >= stages - 1:
-            ready = (coming + 1) % stages
-            for k in range(0, depth, step):
-                mine = wf.matrix.load_left(a_tiles[ready], (top, k), (WARP[0], step))
-                wf.matrix.multiply_add(
-                    mine, wf.matrix.load_right(b_tiles[ready], (k, left), (step, WARP[1])), total
-                )
+        for k in wf.unroll(range(0, depth, step)):
+            mine = wf.matrix.load_left(a_tiles[tile % stages], (top, k), (WARP[0], step))
+            theirs = wf.matrix.load_right(b_tiles[tile % stages], (k, left), (step, WARP[1]))
+            wf.matrix.multiply_add(mine, theirs, total)
+        fetch(tile + stages - 1)
 
     wf.matrix.apply(total, lambda x, _, j: wf.relu(x + bias[min(column + left + j, len(bias) - 1)]))
     wf.matrix.store(out, (row + top, column + left), total)
