@@ -146,3 +146,12 @@ def test_checking_an_operator_and_refusing_cuda(tmp_path):
     assert "15 ok" in result.stdout and "estimate" not in result.stdout
     (source := tmp_path / "a.cu").write_text("__global__ void k() {}", encoding="utf-8")
     assert "cannot be checked for MI300X (gfx942)" in check(source, "--chip", "MI300X").stderr
+
+
+def test_division_by_multiplying_compiles():
+    @wf.kernel
+    def wrap(x, out):
+        for i in wf.grid(len(out)):
+            out[i] = x[i % len(x)]
+
+    assert "__umulhi" in wrap.compile(np.ones(3), np.ones(9), target="gfx942").source

@@ -32,6 +32,7 @@ WF_AXES(gridDim, WF_GROUPS);
 
 #define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
+#define __umulhi(a, b) ((unsigned)((unsigned long long)(a) * (b) >> 32))
 #define __brev __builtin_bitreverse32
 #define __brevll __builtin_bitreverse64
 #define __clz(word) __builtin_clzg((unsigned)(word), 32)
