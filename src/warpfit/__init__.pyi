@@ -8,6 +8,7 @@ from .derived.portable import (
     is_constant as is_constant,
     moveaxis as moveaxis,
     ravel as ravel,
+    unit_axis as unit_axis,
 )
 from .derived.results import Result as Result
 from .errors import (
@@ -92,6 +93,7 @@ from .language.maths import (
     sin as sin,
     sinh as sinh,
     sqrt as sqrt,
+    stop_gradient as stop_gradient,
     tan as tan,
     tanh as tanh,
     trailing_zeros as trailing_zeros,
@@ -178,6 +180,9 @@ from .plan import (
     occupancy as occupancy,
 )
 from .tuning.autotune import autotune as autotune
+from .vision.attention import deformable_attention as deformable_attention
+from .vision.masks import assemble_masks as assemble_masks, paste_masks as paste_masks
+from .vision.roi import pyramid_roi_align as pyramid_roi_align, roi_align as roi_align, roi_align_rotated as roi_align_rotated
 from .vision.merging import merge_boxes as merge_boxes, merge_boxes_padded as merge_boxes_padded
 from .vision.multiclass import multiclass_nms as multiclass_nms
 from .vision.nms import (

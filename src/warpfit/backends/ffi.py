@@ -117,6 +117,7 @@ class HostFunction:
     written: frozenset[int]  # the positions of the arguments that it may change
     results: tuple[t.DType, ...]
     returns_tuple: bool
+    used: frozenset[int] = frozenset()  # those that it may read or change
 
 
 def variant(
@@ -146,6 +147,7 @@ class Variants:
         self._list = _VariantList(None, (ctypes.c_char_p * len(names))(*(name.encode() for name in names)))
         self._variants: list[_Variant] = []
         self.written: frozenset[int] = frozenset()  # the arguments that any of them may change
+        self.used: frozenset[int] = frozenset()  # or read
         self.returns_floats = self.writes_floats = False
         self.call: Callable[..., Reply] = partial(_entry()[0], ctypes.addressof(self._list))
         """Takes a stream, or None for PyTorch's, and the arguments. `outcome` reads the bytes it gives.
@@ -156,6 +158,7 @@ class Variants:
     ) -> None:
         self._variants.append(added := variant(key, host, device, kernels, mode))
         self.written |= host.written
+        self.used |= host.used
         self.returns_floats |= any(x.is_float for x in host.results)
         written = (key.arguments[k] for k in host.written)
         self.writes_floats |= any(isinstance(x, ArrayKey) and x.dtype and x.dtype.is_float for x in written)

@@ -14,7 +14,7 @@ from warpfit.derived.torch_ops import op_name
 from warpfit.derived.torch_schemas import schema_for
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit.functions import Kernel, Program
-from warpfit.jit.tensors import is_tracked, lost_gradient
+from warpfit.jit.tensors import is_tracked
 
 __all__ = ["register"]
 
@@ -65,10 +65,11 @@ def register(
         """Within an op, nothing tells whether autograd is recording."""
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors = {key: x for key, x in given.items() if isinstance(x, torch.Tensor)}
-        tracked = [key for key, x in tensors.items() if is_tracked(x, torch)]
+        tracked = any(is_tracked(x, torch) for x in tensors.values())
         if tracked and any(x.is_floating_point() for key, x in tensors.items() if key in written):
-            raise lost_gradient(tracked[0], own_name)
-        op(*args, **kwargs)
+            eagerly(*args, **kwargs)  # an op that writes can have no gradient, but a kernel records itself
+        else:
+            op(*args, **kwargs)
 
-    own_name = function.name
+    eagerly = torch.compiler.disable(lambda *args, **kwargs: function(*args, **kwargs))
     return call

@@ -28,7 +28,7 @@ def __call__(wf_self, {signature}):
             return {call}
     return wf_self.detour({{{given}}})
 """
-_NAMES = {f"wf_{x.__name__}": x for x in (type, int, float, str, callable, is_recorded)}
+_NAMES = {f"wf_{x.__name__}": x for x in (type, int, float, str, callable, getattr, is_recorded)}
 _NAMES |= {"wf_tracing": tracing.get, "wf_plain": PLAIN, "wf_dtypes": DTYPES}  # type: ignore[dict-item]
 
 
@@ -58,6 +58,7 @@ class Adapter(Definition, Picklable):
         bare = [inspect.Parameter(name, x.kind) for name, x in outside.parameters.items()]
         tests = {x.quick_test(): x.kind == "array" for name, x in self.parameters.items() if name != "out"}
         tests[f"wf_type({next(iter(self.parameters))}) in wf_plain"] = True
+        tests |= {f"not wf_getattr({name}, 'requires_grad', False)": False for name in self._differentiable()}
         first_try, call = self._quick_lines(f"wf_function({passed})")
         text = _TEMPLATE.format(
             signature=str(inspect.Signature(bare))[1:-1],
@@ -76,11 +77,15 @@ class Adapter(Definition, Picklable):
     def _outer_signature(self) -> inspect.Signature:
         return self.signature
 
+    def _differentiable(self) -> list[str]:
+        return []
+
     def _quick_lines(self, call: str) -> tuple[list[str], str]:
         """What to try before the arrays are tested, and what to return after."""
         return [], call
 
     def detour(self, given: dict[str, Any]) -> Any:
+        given = {k: x if k == "out" else self.parameters[k].joined(x) for k, x in given.items()}
         if needs_an_op(given.values()):
             from warpfit.derived.torch_ops import recorded
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -18,6 +19,7 @@ from jax.interpreters import mlir
 from warpfit.backends import ffi, xla
 from warpfit.derived.operators import Operator
 from warpfit.derived.results import Result, dtype_named, shape_of
+from warpfit.derived.rules import kept, pulled_back, rules_for
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.forking import compiling
 from warpfit.ir import arithmetic as a
@@ -46,8 +48,51 @@ def staged_operator(operator: Operator[...], given: dict[str, Any]) -> Any:
             "list it in static_argnames, or close over it"
         )
     given = operator.converted(given)
-    names = list(operator.arrays_among(given))
-    arrays = {name: jax.numpy.asarray(given.pop(name)) for name in names}
+    arrays = {name: jax.numpy.asarray(given.pop(name)) for name in list(operator.arrays_among(given))}
+    return (_with_rules if operator.rules else _staged_operator)(operator, given, arrays)
+
+
+def _with_rules(operator: Operator[...], given: dict[str, Any], arrays: dict[str, Any]) -> Any:
+    others, names = operator.giving_all(given), [*arrays]
+
+    def run(*values: Any) -> list[Any]:
+        named = dict(zip(names, values, strict=True))
+        found = _staged_operator(operator, others, named) if any(map(is_traced, values)) else operator.eagerly(others | named)
+        return [*found] if len(operator.results) > 1 else [found]
+
+    def backward(values: Any, results: Any, gradients: Any, wanted: Sequence[int]) -> list[Any]:
+        rules = rules_for(operator.name, operator.rules, [names[k] for k in wanted])
+        known = {"result": operator.wrapped(results), "deterministic": False}
+        known |= kept(rules, dict.fromkeys(operator.parameters) | others | dict(zip(names, values, strict=True)))
+        found = pulled_back(rules, operator.wrapped(gradients), known)
+        return [found[names[k]] for k in wanted]
+
+    return operator.those_asked_for(given, differentiable(run, backward, [*arrays.values()]))
+
+
+def differentiable(run: Callable[..., list[Any]], backward: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+    """`backward` takes the arrays, the results, their gradients, and the places of the arrays that need one."""
+    function = jax.custom_vjp(run)
+
+    def forward(*primals: Any) -> Any:
+        values = [x.value for x in primals]
+        results = function(*values)
+        return results, (values, results, dict.fromkeys(k for k, x in enumerate(primals) if x.perturbed))
+
+    def pull_back(residuals: Any, given: Any) -> tuple[Any, ...]:
+        values, results, wanted = residuals
+        pairs = zip(given, results, strict=True)
+        gradients = [jax.numpy.zeros_like(y) if isinstance(x, SymbolicZero) or x.dtype != y.dtype else x for x, y in pairs]
+        wanted = [k for k in wanted if dtype_named(values[k].dtype).is_float]
+        found = dict(zip(wanted, backward(values, results, gradients, wanted), strict=True))
+        return tuple(None if found.get(k) is None else found[k].astype(x.dtype) for k, x in enumerate(values))
+
+    function.defvjp(forward, pull_back, symbolic_zeros=True)
+    return function(*arrays)
+
+
+def _staged_operator(operator: Operator[...], given: dict[str, Any], arrays: dict[str, Any]) -> Any:
+    names = [*arrays]
     *results, _ = operator.plan(given | arrays)
     if any(x.trimmed is not None for x in results):
         raise ArgumentError(f"the length that {operator.name} gives varies; under JAX, use its padded form")
@@ -76,7 +121,7 @@ def staged(name: str, arrays: Sequence[Any], results: Sequence[Result], lower: L
     def derivative(primals: Any, tangents: Any) -> Any:
         if any(dtype_named(x.dtype).is_float for x in results):
             raise ArgumentError(
-                f"{name} has no backward pass, and would lose a gradient; pass jax.lax.stop_gradient(x), "
+                f"{name} has no backward rule, and would lose a gradient; pass jax.lax.stop_gradient(x), "
                 "or gather by the indices that an operator gives"
             )
         return run(*primals), [np.zeros(x.shape, jax.dtypes.float0) for x in wanted]

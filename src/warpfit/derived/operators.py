@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import repeat
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
 import numpy as np
@@ -13,13 +14,15 @@ import numpy as np
 from warpfit.derived.door import Adapter, Examples
 from warpfit.derived.packing import packed_steps
 from warpfit.derived.replays import Replay, Steps, recorded
-from warpfit.derived.results import Result, filled, finished, plainly_suits, trimmed
+from warpfit.derived.results import Result, allocated, filled, finished, plainly_suits, trimmed
+from warpfit.derived.rules import Rule
 from warpfit.errors import ArgumentTypeError, CompileError
 from warpfit.jit import targets
 from warpfit.jit.arrays import empty_like
 from warpfit.jit.compiled import Compiled
 from warpfit.jit.dry_runs import builds_of
 from warpfit.jit.pickling import Recipe
+from warpfit.jit.tensors import is_differentiated
 from warpfit.language import values as v
 from warpfit.language.context import Callee, Context, bound
 from warpfit.language.lower import checked_arguments
@@ -32,6 +35,7 @@ Plan = tuple[Any, ...]
 """What a declaration returns: a `Result` for each array, and then the function that fills them."""
 
 MOST_REPLAYS = 2048  # of one operator
+_ORDER = itemgetter(3)
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 
@@ -51,7 +55,9 @@ class Operator(Adapter, Callee, Generic[P]):
         results: Any,
         packed: bool,
         handles_overlap: bool,
+        rules: tuple[Rule, ...] = (),
     ) -> None:
+        self.rules = rules
         self._options = results, packed, handles_overlap
         self._packed, self._guards = packed, not handles_overlap
         self.results: tuple[str, ...] = getattr(results, "_fields", v.as_tuple(results))
@@ -74,6 +80,23 @@ class Operator(Adapter, Callee, Generic[P]):
         given = bound(self.name, self.__signature__, args, kwargs, ArgumentTypeError)
         builds = builds_of(partial(self.eagerly, given), target)
         return Compiled(builds, partial(export_operator, self, given, target))
+
+    def backward(self, *arrays: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """Decorates a rule that gives the gradients of these arguments from that of the result.
+
+        After that gradient it takes, by name, any of: the arguments, `x_shape` for an array `x`, `result`,
+        and whether the gradients must be `deterministic`.
+        """
+
+        def add(function: Callable[..., Any]) -> Callable[..., Any]:
+            self.rules += (Rule.of(function, arrays, self.arrays, self.parameters),)
+            type(self).__call__ = self._entry()  # type: ignore[method-assign]
+            return function
+
+        return add
+
+    def _differentiable(self) -> list[str]:
+        return self.arrays if self.rules else []
 
     def _outer_signature(self) -> inspect.Signature:
         arrays = [name for name, x in self.parameters.items() if x.kind == "array" and not x.is_optional]
@@ -99,7 +122,7 @@ class Operator(Adapter, Callee, Generic[P]):
         return replay, f"wf_self.carry_out({inputs}, {call}, out, wf_key if out is None else None)"
 
     def _recipe(self) -> Recipe:
-        return (self.function, self.template, self.examples, *self._options), {}
+        return (self.function, self.template, self.examples, *self._options, self.rules), {}
 
     @property
     def arrays(self) -> list[str]:
@@ -109,6 +132,13 @@ class Operator(Adapter, Callee, Generic[P]):
         return {k: given[k] for k, x in self.parameters.items() if k != "out" and x.is_array(given[k])}
 
     # From Python
+
+    def eagerly(self, given: dict[str, Any]) -> Any:
+        if not (self.rules and is_differentiated(given.values())):
+            return super().eagerly(given)
+        from warpfit.derived.torch_gradients import differentiated
+
+        return differentiated(self, self.converted(given))
 
     def plan(self, given: dict[str, Any]) -> Plan:
         return self._well_formed(super().run({name: given.get(name) for name in self.parameters}))
@@ -123,6 +153,9 @@ class Operator(Adapter, Callee, Generic[P]):
         if out is not None:
             return self._into(inputs, plan, out)
         results, fill = plan[:-1], plan[-1]
+        if any(map(_ORDER, results)):  # that may go by the strides, which a replay does not see
+            arrays = [allocated(inputs[0], x) for x in results]
+            return self._finisher(results)(arrays, fill(*arrays))
         steps = (
             packed_steps(results, fill, self.wrapped)
             if self._packed
@@ -201,6 +234,12 @@ class Operator(Adapter, Callee, Generic[P]):
 
     def is_optional(self, result: str) -> bool:
         return f"return_{result}" in self.parameters
+
+    def giving_all(self, given: dict[str, Any]) -> dict[str, Any]:
+        return given | {f"return_{x}": True for x in self.results if self.is_optional(x)}
+
+    def those_asked_for(self, given: dict[str, Any], results: Sequence[Any]) -> Any:
+        return self.wrapped([x for k, x in zip(self.results, results, strict=True) if given.get(f"return_{k}", True)])
 
     def _well_formed(self, plan: Any) -> Plan:
         results = plan[:-1] if type(plan) is tuple else ()

@@ -40,7 +40,7 @@ class Parameter(NamedTuple):
     is_optional: bool
     choices: tuple[Any, ...]
     compiled_in: tuple[Any, ...] = ()  # the choices that are marked `wf.Const`, among others that are not
-    checks: tuple[Callable[[str, float], object], ...] = ()  # for each number of a list
+    checks: tuple[Callable[..., Any], ...] = ()  # for each number of a list; or what makes an array of one
 
     @staticmethod
     def of(declared: Declared, annotation: Any) -> Parameter:
@@ -78,6 +78,11 @@ class Parameter(NamedTuple):
         return value is not None and (
             self.kind == "array" or (self.kind == "floats" and hasattr(value, "shape"))
         )
+
+    def joined(self, value: Any) -> Any:
+        """An array in place of a list, if its annotation says how. Whoever is tracing the call sees that."""
+        is_list = self.kind == "array" and self.checks and isinstance(value, (list, tuple))
+        return self.checks[0](self.name, value) if is_list else value
 
     def converted(self, value: Any, like: Any) -> Any:
         """`like` is an array of the call's."""
@@ -147,7 +152,7 @@ _CONVERSIONS: dict[Kind, Callable[[str, Any], Any]] = {
     "float": lambda name, x: float(real(name, x)),
     "bool": flag,
     "number": real,
-    "integers": lambda name, x: tuple(integer(name, k) for k in x) if type(x) is tuple else integer(name, x),
+    "integers": lambda name, x: tuple(integer(name, k) for k in x) if isinstance(x, (tuple, list)) else integer(name, x),
 }
 _QUICK_TESTS: dict[Kind, str] = {
     "array": "wf_type({0}) in wf_plain and {0}.dtype in wf_dtypes",

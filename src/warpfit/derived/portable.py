@@ -33,13 +33,21 @@ def dtype_of(x: Array) -> Any:
     return arrays.DTYPES.get(getattr(x, "dtype", None)) or arrays.dtype_of("the array", x)
 
 
+@compiled_as(lambda x: x.unit_axis)
+def unit_axis(x: Any) -> int | None:
+    """The last axis along which elements are neighbours in memory, if any is known to be."""
+    if arrays.library_of(type(x)) == "jax":
+        return x.ndim - 1 if x.ndim else None
+    return max((k for k, stride in enumerate(arrays.strides_of(x)) if stride == 1), default=None)
+
+
 @intrinsic
 def _transposed(cx: Context, x: Any, order: tuple[int, ...]) -> Any:
     return v.array(x).transposed(order)
 
 
 @compiled_as(_transposed)
-def _permuted(x: Any, order: tuple[int, ...]) -> Any:
+def permuted(x: Any, order: tuple[int, ...]) -> Any:
     return arrays.permuted(x, order)
 
 
@@ -49,7 +57,7 @@ def moveaxis(x: Array, source: int, destination: int) -> Any:
     if axes[source] == axes[destination]:
         return x
     rest = tuple(k for k in axes if k != axes[source])
-    return _permuted(x, (*rest[: axes[destination]], axes[source], *rest[axes[destination] :]))
+    return permuted(x, (*rest[: axes[destination]], axes[source], *rest[axes[destination] :]))
 
 
 @kernel(checked=False)

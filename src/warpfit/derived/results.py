@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpfit.derived.portable import copy, dtype_of, overlaps
+from warpfit.derived.portable import copy, dtype_of, overlaps, permuted
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit import arrays
 from warpfit.language import values as v
@@ -16,11 +16,15 @@ from warpfit.language.memory import scratch
 
 
 class Result(NamedTuple):
-    """An array that an operator gives. Along `trimmed`, only as many as the fill returns are kept."""
+    """An array that an operator gives. Along `trimmed`, only as many as the fill returns are kept.
+
+    `order` lists its axes as they lie in memory, slowest first.
+    """
 
     dtype: Any
     shape: Any
     trimmed: int | None = None
+    order: tuple[int, ...] | None = None
 
 
 @intrinsic
@@ -38,9 +42,16 @@ def shape_of(result: Result) -> tuple[Any, ...]:
     return tuple(result.shape) if isinstance(result.shape, (tuple, list)) else (result.shape,)
 
 
-@compiled_as(lambda like, result: scratch(dtype_named(result.dtype), result.shape))
+@compiled_as(lambda like, dtype, shape: scratch(dtype_named(dtype), shape))
+def _empty(like: Any, dtype: Any, shape: Any) -> Any:
+    return arrays.empty_like(like, shape, dtype)
+
+
 def allocated(like: Any, result: Result) -> Any:
-    return arrays.empty_like(like, result.shape, result.dtype)
+    if result.order is None:
+        return _empty(like, result.dtype, result.shape)
+    in_memory = _empty(like, result.dtype, tuple(result.shape[k] for k in result.order))
+    return permuted(in_memory, tuple(result.order.index(k) for k in range(len(result.order))))
 
 
 @intrinsic

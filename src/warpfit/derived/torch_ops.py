@@ -14,6 +14,7 @@ import torch
 from warpfit.derived.door import Adapter
 from warpfit.derived.operators import Operator
 from warpfit.derived.results import Result, allocated, finished, shape_of
+from warpfit.derived.torch_gradients import gradients_of, save
 from warpfit.derived.torch_schemas import TYPES, by_position_first, schema_for, twin_of, with_twins
 from warpfit.errors import ArgumentError
 
@@ -61,8 +62,7 @@ def _define(operator: Operator[...], name: str) -> None:
     parameters = _parameters(operator)
 
     def named(args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-        given = {k: x.declared.default for k, x in operator.parameters.items()}
-        given |= {f"return_{x}": True for x in operator.results if operator.is_optional(x)}
+        given = operator.giving_all({k: x.declared.default for k, x in operator.parameters.items()})
         given |= dict(zip([x.name for x in parameters], args, strict=False)) | kwargs
         for x in (x for x in operator.parameters.values() if given[x.name] is not None):
             if x.kind == "floats" and (each := given.pop(twin_of(x.name), None)) is not None:
@@ -81,7 +81,7 @@ def _define(operator: Operator[...], name: str) -> None:
         length = fill(*arrays)
         if versions != [x._version for x in inputs]:
             raise ArgumentError(f"{operator.name} writes to an argument; an operator fills only its results")
-        return _untupled([finished(x, y, length).contiguous() for x, y in zip(arrays, results, strict=True)])
+        return _untupled([_as_declared(x, y, length) for x, y in zip(arrays, results, strict=True)])
 
     def fake(*args: Any, **kwargs: Any) -> Any:
         with getattr(args[0].fake_mode.shape_env, "ignore_fresh_unbacked_symbols", nullcontext)():
@@ -101,6 +101,33 @@ def _define(operator: Operator[...], name: str) -> None:
     op.register_fake(fake)
     op.register_vmap(batched)
 
+    def setup(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        wanted = [x.name for x, needs in zip(parameters, ctx.needs_input_grad, strict=False) if needs]
+        save(ctx, operator, named(inputs, keyword_only_inputs or {}), output, wanted)
+
+    def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
+        found = gradients_of(ctx, given)
+        return tuple(found.get(x.name) for x in parameters[: len(ctx.needs_input_grad)])
+
+    if operator.rules:
+        op.register_autograd(backward, setup_context=setup)
+    # A backward pass that PyTorch has cached names the ops that it calls, and is never traced again.
+    for rule in operator.rules:
+        _define_those_called(rule.function, [])
+
+
+def _define_those_called(function: Any, seen: list[Any]) -> None:
+    if isinstance(function, Operator):
+        op_name(function.id)
+    elif isinstance(function, FunctionType) and function not in seen:
+        seen.append(function)
+        for name in function.__code__.co_names:
+            _define_those_called(function.__globals__.get(name), seen)
+
+
+def _as_declared(array: Any, result: Result, length: Any) -> Any:
+    return array.detach() if result.order else finished(array, result, length).contiguous()
+
 
 def _untupled(items: list[Any]) -> Any:
     return items[0] if len(items) == 1 else tuple(items)
@@ -110,7 +137,7 @@ def _with_length(result: Result, length: Any) -> Result:
     shape = list(shape_of(result))
     if result.trimmed is not None:
         shape[result.trimmed] = length
-    return Result(result.dtype, tuple(shape))
+    return result._replace(shape=tuple(shape), trimmed=None)
 
 
 def _mapped(operator: Operator[...], given: dict[str, Any], axes: dict[str, Any], size: int) -> list[Any]:
@@ -174,9 +201,9 @@ def recorded(function: Any, given: dict[str, Any]) -> Any:
         return unrecorded(function.name, function.eagerly, eager)
     if given.pop("out", None) is not None:
         raise ArgumentError(f"{name} takes no out= under torch.compile or a transform; use its result")
-    wanted = [given.pop(f"return_{x}", True) for x in function.results]
+    asked = {f"return_{x}": given.pop(f"return_{x}", True) for x in function.results}
     passed = {
         k: number_of(x) if kinds.get(k) == "function" and x is not None else x for k, x in given.items()
     }
     found = getattr(getattr(torch.ops, space), name)(**passed)
-    return found if len(wanted) == 1 else function.wrapped([x for k, x in enumerate(found) if wanted[k]])
+    return found if len(asked) == 1 else function.those_asked_for(asked, found)

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from warpfit.derived.results import Result, scalar_if_numpy
 from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
+from warpfit.fusion.gradients import pull_back
 from warpfit.fusion.indexing import with_rank
 from warpfit.fusion.launches import execute
 from warpfit.fusion.lengths import Lengths, is_known
@@ -25,7 +26,7 @@ from warpfit.jit.arrays import dtype_of, library_of
 from warpfit.jit.compiled import Compiled
 from warpfit.jit.dry_runs import builds_of
 from warpfit.jit.pickling import Picklable, Recipe
-from warpfit.jit.tensors import is_recorded, needs_an_op
+from warpfit.jit.tensors import is_differentiated, is_recorded, needs_an_op
 from warpfit.language.context import Callee, Context, tracing
 from warpfit.language.definitions import Definition
 from warpfit.language.values import Value
@@ -73,11 +74,38 @@ class Fused(Picklable, Callee, Generic[P]):
     def definition(self) -> Definition:
         return Definition(self.function)
 
+    @cached_property
+    def backward(self) -> Fused[...]:
+        """For a compiler that traces a call: the gradients of the wanted arrays, from those of the float results."""
+
+        def backward(call: Any, gradients: Any, wanted: Any, deterministic: bool) -> list[Traced]:
+            trace, sources = Trace.current("a gradient"), list[int]()
+
+            def apart(x: Any) -> Any:
+                """Even the same array twice has two gradients."""
+                if not isinstance(x, Traced):
+                    return x
+                sources.append(trace.output(x.number, -len(trace.nodes)))
+                return Traced(trace, sources[-1])
+
+            results = [x for x in _leaves(self._inline(trace, *_map(apart, call))) if isinstance(x, Traced)]
+            floats = [x.number for x in results if x.dtype.is_float]
+            seeds = [*zip(floats, [x.number for x in gradients], strict=True)]
+            return [Traced(trace, k) for k in pull_back(trace, seeds, [sources[k] for k in wanted], deterministic)]
+
+        backward.__name__ = f"{self.name}_backward"
+        return Fused(backward)
+
     def run(self, args: Args, kwargs: Keywords) -> Any:
         if "jax" in sys.modules and any(map(jax_arrays.is_traced, _leaves((args, kwargs)))):
             return self._staged(args, kwargs)
         result, outputs = self._record(args, kwargs, trace := Trace())
-        results = execute(self.name, trace, outputs)
+        if is_differentiated(trace.arrays):
+            from warpfit.fusion.torch_gradients import executed
+
+            results = executed(self.name, trace, outputs)
+        else:
+            results = execute(self.name, trace, outputs)
         if trace.borrowed:
             results = jax_arrays.give_back(results, trace.borrowed[0])
         return _with_arrays(result, list(map(scalar_if_numpy, results)))
@@ -152,16 +180,27 @@ class Fused(Picklable, Callee, Generic[P]):
             tracing.reset(token)
 
     def _staged(self, args: Args, kwargs: Keywords) -> Any:
-        from warpfit.derived.jax_ops import staged
+        from warpfit.derived.jax_ops import differentiable, staged
+
+        def call_on(arrays: Sequence[Any]) -> Any:
+            each = iter(arrays)
+            return _map(lambda x: next(each) if library_of(type(x)) else x, (args, kwargs))
 
         def lower(cx: Context, inputs: list[View], outs: list[View]) -> None:
-            views = iter(inputs)
-            passed, named = _map(lambda x: next(views) if library_of(type(x)) else x, (args, kwargs))
-            lower_fused(cx, self.name, self, partial(self._record, passed, named), outs)
+            lower_fused(cx, self.name, self, partial(self._record, *call_on(inputs)), outs)
+
+        def run(*arrays: Any) -> list[Any]:
+            if any(map(jax_arrays.is_traced, arrays)):
+                return staged(self.name, arrays, results, lower)
+            outputs = self._record(*call_on(arrays), trace := Trace())[1]  # type: ignore[call-arg]
+            return jax_arrays.give_back(execute(self.name, trace, outputs), arrays[0])  # type: ignore[no-any-return]
+
+        def backward(arrays: Any, _: Any, gradients: Any, wanted: Any) -> Any:
+            floats = [x for x, result in zip(gradients, results, strict=True) if result.dtype.is_float]
+            return self.backward(call_on(arrays), floats, wanted, False)
 
         results, assembled = self.declared(args, kwargs)
-        arrays = [x for x in _leaves((args, kwargs)) if library_of(type(x))]
-        return assembled(staged(self.name, arrays, results, lower))
+        return assembled(differentiable(run, backward, [x for x in _leaves((args, kwargs)) if library_of(type(x))]))
 
 
 def _with_arrays(result: Any, arrays: Sequence[Any]) -> Any:

@@ -12,6 +12,7 @@ from warpfit.emit.names import Namespace
 from warpfit.fusion.formula import Formula
 from warpfit.fusion.halves import widen_halves
 from warpfit.fusion.plans import plan
+from warpfit.fusion.scatters import scatter
 from warpfit.fusion.schedules import Schedule, launch
 from warpfit.fusion.stages import Stage
 from warpfit.fusion.tape import Node, Tape
@@ -74,8 +75,10 @@ def _program(
 @lru_cache(maxsize=256)
 def _prepare(
     name: str, nodes: tuple[Node, ...], outputs: tuple[int, ...], inputs: tuple[str, ...], dense: bool
-) -> list[tuple[Stage, set[int], Dispatcher]]:
-    def program(stage: Stage) -> Dispatcher:
+) -> list[tuple[Stage | int, set[int], Any]]:
+    def program(stage: Stage | int) -> Dispatcher | None:
+        if isinstance(stage, int):
+            return None
         arrays = array_names(stage, nodes, outputs, inputs)
         return _program(name, stage.formula, stage.schedule, arrays, len(stage.scalars))
 
@@ -89,12 +92,17 @@ def execute(name: str, tape: Tape, outputs: Sequence[int], outs: Sequence[Any] =
     arrays.update(zip(outputs, outs, strict=False))
     like = tape.arrays[0] if tape.arrays else None
     for stage, spent, program in prepared:
-        for number, dtype, shape, order in stage.fresh:
-            if number not in arrays:
-                in_memory = empty_like(like, tuple(shape[k] for k in order), dtype)
-                arrays[number] = permuted(in_memory, tuple(map(order.index, range(len(order)))))
-        views = [merged(permuted(arrays[x.array], x.order), x.shape) for x in stage.operands]
-        program.call((), None, (*views, *[plain(tape.scalars[k]) for k in stage.scalars], *stage.extents))
+        if isinstance(stage, int):
+            node = tape.nodes[stage]
+            arrays[stage] = empty_like(like, node.shape, node.dtype)
+            scatter(arrays[node.args[0]], [arrays[k] for k in node.args[1:]], arrays[stage], node.what)
+        else:
+            for number, dtype, shape, order in stage.fresh:
+                if number not in arrays:
+                    in_memory = empty_like(like, tuple(shape[k] for k in order), dtype)
+                    arrays[number] = permuted(in_memory, tuple(map(order.index, range(len(order)))))
+            views = [merged(permuted(arrays[x.array], x.order), x.shape) for x in stage.operands]
+            program.call((), None, (*views, *[plain(tape.scalars[k]) for k in stage.scalars], *stage.extents))
         for number in spent:
             del arrays[number]
     return [arrays[k] for k in outputs]

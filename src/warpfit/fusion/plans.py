@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
@@ -14,13 +15,26 @@ from warpfit.fusion.tape import Node
 
 
 class Planned(NamedTuple):
-    stage: Stage
+    stage: Stage | int  # or the number of a scatter, whose arguments are ready
     spent: set[int]  # the temporary arrays that no later stage reads, by their nodes
 
 
 def plan(tape: Sequence[Node], outputs: Sequence[int], dense: bool) -> list[Planned]:
     """With `dense`, the outputs lie in C order, whatever the inputs do."""
-    nodes = list(tape)
+    nodes, planned, needed = list(tape), list[Planned](), set(outputs)
+    pending = [*outputs]
+    while pending:
+        pending += (fresh := set(nodes[pending.pop()].args) - needed)
+        needed |= fresh
+    for number, node in enumerate(tape):
+        if node.kind == "scatter" and number in needed:
+            planned += [*_stages(list(nodes), node.args, True), Planned(number, set(node.args))]
+            strides = tuple(math.prod(node.shape[k + 1 :]) for k in range(len(node.shape)))
+            nodes[number] = Node("input", None, node.dtype, node.shape, (), strides)
+    return planned + _stages(nodes, outputs, dense)
+
+
+def _stages(nodes: list[Node], outputs: Sequence[int], dense: bool) -> list[Planned]:
     nests = _settle(nodes, outputs)
     reads = {root: nest.stored_reads for root, nest in nests.items()}
     temporary = set(outputs if dense else ()).union(*reads.values())

@@ -15,6 +15,7 @@ from warpfit.fusion.launches import array_names, lower_stage
 from warpfit.fusion.layouts import Operand
 from warpfit.fusion.lengths import Length, Lengths, Unsettled, estimate, value_of
 from warpfit.fusion.plans import plan
+from warpfit.fusion.scatters import scatter
 from warpfit.fusion.tape import Shape
 from warpfit.fusion.traced import Trace
 from warpfit.fusion.varying import plain
@@ -102,6 +103,12 @@ def _launch(cx: Context, name: str, trace: Trace, results: dict[int, View]) -> N
     inputs = {k: x for k, x in enumerate(trace.nodes) if x.kind == "input"}
     arrays = {k: (trace.arrays[x.what], x.shape) for k, x in inputs.items()}
     for stage, _ in plan(widen_halves(trace.nodes), list(results), dense=True):
+        if isinstance(stage, int):
+            node = trace.nodes[stage]
+            arrays[stage] = _scratch(cx, "sums", node.dtype, node.shape), node.shape
+            values, *subscripts = (arrays[k][0] for k in node.args)
+            cx.call(scatter, [values, tuple(subscripts), arrays[stage][0], node.what], {})
+            continue
         for number, dtype, shape, _ in stage.fresh:
             arrays[number] = results.get(number) or _scratch(cx, "stored", dtype, shape), shape
         views = [_viewed(*arrays[x.array], x) for x in stage.operands]

@@ -1,5 +1,6 @@
 """The reductions that a fused function can record. On several axes, they are fused functions themselves."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -81,3 +82,37 @@ def _fill(args: Any, is_fresh: bool, out: wf.Array) -> None:
         total.fill([out[...]], args, {})  # as a view it is never replayed, since the plan goes by strides too
     else:
         copy(total.run(args, {})[...], out)
+
+
+@fuse
+def _spread(gradient: Any, shape: tuple[int, ...], axes: tuple[int, ...], count: int) -> Any:
+    """To every element that was reduced."""
+    kept = [k for k in range(len(shape)) if k not in axes]
+    if gradient.ndim == len(shape):
+        gradient = gradient[tuple(0 if k in axes else slice(None) for k in range(len(shape)))]
+    return wf.compute(shape, lambda *index: gradient[tuple(index[k] for k in kept)] / count)
+
+
+@fuse
+def _to_extremes(gradient: Any, x: Any, result: Any, axes: tuple[int, ...]) -> Any:
+    """Ties share it."""
+    is_extreme = (x == _spread(result, x.shape, axes, 1)) | wf.isnan(x)
+    shares = is_extreme.astype(accumulator(x.dtype)).sum(axes, keepdims=True)
+    return wf.where(is_extreme, _spread(gradient, x.shape, axes, 1) / shares, 0).astype(x.dtype)
+
+
+@sum.backward("x")
+def _of_sum(gradient: Any, x_shape: tuple[int, ...], axis: Any) -> Any:
+    return _spread(gradient, x_shape, axes_of(axis, len(x_shape)), 1)
+
+
+@mean.backward("x")
+def _of_mean(gradient: Any, x_shape: tuple[int, ...], axis: Any) -> Any:
+    axes = axes_of(axis, len(x_shape))
+    return _spread(gradient, x_shape, axes, math.prod(x_shape[k] for k in axes))
+
+
+@max.backward("x")
+@min.backward("x")
+def _of_extreme(gradient: Any, x: Any, result: Any, axis: Any) -> Any:
+    return _to_extremes(gradient, x, result, axes_of(axis, x.ndim))

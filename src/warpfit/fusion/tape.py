@@ -35,6 +35,7 @@ Kind = Literal[
     "apply",  # the operator, intrinsic, Check or dtype `what`, on its arguments broadcast together
     "gather",  # its first argument, at the subscripts that the others give
     "reduce",  # the total under the Monoid `what` over `axes`, which stay with an extent of 1
+    "scatter",  # zeros, with its first argument added at the others; in a fixed order, if `what` is true
     # Only the planner makes these:
     "parts",  # a "reduce" with a total for each part, along the last of `axes`
     "stored",  # what an earlier launch wrote for the node `what`
@@ -59,6 +60,7 @@ class Tape:
 
     def __init__(self, unknown: Lengths | None = None) -> None:
         self.unknown = unknown  # in a program
+        self.most_nodes = MAX_NODES
         self.requirements: list[tuple[int, Any, str]] = []  # there: the least that a length may be, and why
         self.nodes: list[Node] = []
         self.arrays: list[Any] = []
@@ -74,7 +76,7 @@ class Tape:
     def add(self, node: Node) -> int:
         number = self._numbers.setdefault(node, len(self.nodes))
         if number == len(self.nodes):
-            if number == MAX_NODES:
+            if number == self.most_nodes:
                 raise CompileError(
                     f"a fused function has at most {MAX_NODES:,} operations; split it, or loop in a kernel"
                 )

@@ -91,3 +91,40 @@ _op: Any = torch.library.custom_op(
 )
 _op.register_fake(_fake)
 _op.register_vmap(_batched)
+
+
+def _backward_call(number: int, arrays: list[Any], gradients: list[Any], wanted: list[int]) -> Any:
+    function, *call = numbered(number)(arrays)
+    return function.backward, (call, gradients, wanted, torch.are_deterministic_algorithms_enabled())
+
+
+def _fake_backward(number: int, arrays: list[Any], gradients: list[Any], wanted: list[int]) -> list[Any]:
+    return [arrays[k].new_empty(arrays[k].shape) for k in wanted]
+
+
+def _run_backward(*inputs: Any) -> list[Any]:
+    function, args = _backward_call(*inputs)
+    function.fill(results := _fake_backward(*inputs), args, {})
+    return results
+
+
+def _save(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.number, ctx.wanted = inputs[0], [k for k, x in enumerate(inputs[1]) if x.requires_grad]
+    ctx.floats = [k for k, x in enumerate(output) if x.is_floating_point()]
+    ctx.save_for_backward(*inputs[1])
+
+
+def _backward(ctx: Any, gradients: list[Any]) -> Any:
+    arrays = [*ctx.saved_tensors]
+    found = _backward_op(ctx.number, arrays, [gradients[k] for k in ctx.floats], ctx.wanted)
+    return None, [found[ctx.wanted.index(k)] if k in ctx.wanted else None for k in range(len(arrays))]
+
+
+_backward_op: Any = torch.library.custom_op(
+    "warpfit::fused_backward",
+    _run_backward,
+    mutates_args=(),
+    schema="(int number, Tensor[] arrays, Tensor[] gradients, int[] wanted) -> Tensor[]",
+)
+_backward_op.register_fake(_fake_backward)
+_op.register_autograd(_backward, setup_context=_save)

@@ -136,7 +136,10 @@ class Math(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Cast(Expr):
-    """Integers wrap, floats round to nearest even, and a float becomes an integer by truncation."""
+    """Integers wrap, floats round to nearest even, and a float becomes an integer by truncation.
+
+    One to the value's own type stops a gradient.
+    """
 
     value: Expr
 

@@ -78,6 +78,7 @@ def build(
         written=signature.positions(written_by_launches(module)),
         results=tuple(value.type for value in returned.values),
         returns_tuple=returned.as_tuple,
+        used=signature.positions(set(find(module.host.body, n.Buffer))),
     )
     compiled = module, source, binary, host_source, host, captures, entries, fitter.shrunk
     return Build(backend, chip, *compiled, body, names, key, unit.refusal)

@@ -48,7 +48,7 @@ class _Route:
     shortcut: Call | None = None
     replayers: dict[frozenset[int], Call] = field(default_factory=dict)
 
-    def is_current(self, args: tuple[Any, ...]) -> bool:
+    def is_current(self, args: tuple[Any, ...] | dict[int, Any]) -> bool:
         """Its own constants may have been changed in place since they gave it its key."""
         return all(same(args[k], x) for k, x in self.constants.items()) and not self.captures.changed()
 
@@ -100,6 +100,15 @@ class Dispatcher:
         self._add_variant(route, key, self._build(route, key, to_run=True))
         passed = self._run_time(args, grid)
         return partial(self._attempt, route, passed), [passed[k] for k in route.variants.written]
+
+    def accesses(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> tuple[list[Any], list[Any], Callable[[], bool]]:
+        """The arrays that a call would use, those that it would write, and a test that it would do the same."""
+        if spread := self.spread(args):
+            return spread[0].accesses(grid, block, spread[1])
+        route = self._route(grid, block, args, passed := self._run_time(args, grid))
+        self._add_variant(route, self._unseen(route.choice, grid, block, args)[1])
+        used, written = ([passed[k] for k in x] for x in (route.variants.used, route.variants.written))
+        return used, written, partial(route.is_current, {k: args[k] for k in self._constants})
 
     def compile(
         self, choice: targets.Target | None, grid: Grid, block: Block, args: tuple[Any, ...]

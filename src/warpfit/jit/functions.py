@@ -6,7 +6,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -14,16 +14,20 @@ from warpfit.errors import ArgumentTypeError
 from warpfit.jit import targets
 from warpfit.jit.binding import flag
 from warpfit.jit.compiled import Compiled, CompiledKernel
-from warpfit.jit.dispatch import GRID_AXES, Dispatcher
+from warpfit.jit.dispatch import GRID_AXES, Dispatcher, Grid
 from warpfit.jit.exporting import export_function
 from warpfit.jit.pickling import Picklable, Recipe
 from warpfit.jit.records import Spreader
+from warpfit.jit.tensors import LostGradient
 from warpfit.language.context import Context
 from warpfit.language.definitions import Definition
 from warpfit.language.launches import AmbiguousLaunch, Block, KernelDefinition, Launcher, grid_extents
 from warpfit.language.lower import ProgramDefinition
 from warpfit.language.values import Value, leaves
 from warpfit.plan import Chip
+
+if TYPE_CHECKING:
+    from warpfit.jit.variations import Adjoint
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,8 +48,33 @@ class Dispatched(Definition, Picklable):
 class Kernel(Dispatched, KernelDefinition, Generic[P]):
     """`kernel(...)` plans its own launch; `kernel[grid](...)` and `kernel[grid, block](...)` choose one."""
 
+    attributes = ("adjoint", "reproducible")
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        self.dispatcher.call((), self.block, self.in_order(args, kwargs) if kwargs else args)
+        try:
+            return self.dispatcher.call((), self.block, self.in_order(args, kwargs) if kwargs else args)  # type: ignore[no-any-return]
+        except LostGradient:
+            pass
+        self._record((), self.block, self.in_order(args, kwargs))
+
+    def _record(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> None:
+        from warpfit.jit.autograd import record
+
+        record(self, grid, block, args)
+
+    @cached_property
+    def adjoint(self) -> Adjoint:
+        """Takes the arguments as they were before this kernel ran, and `grad_x=` for any array `x`."""
+        from warpfit.jit.variations import Adjoint
+
+        return Adjoint(self)
+
+    @cached_property
+    def reproducible(self) -> Kernel[P]:
+        """The same kernel, with atomic sums of floats that have the same bits on every run."""
+        from warpfit.jit.variations import Reproducible
+
+        return Reproducible(self)
 
     def __getitem__(self, launch: Any) -> Callable[P, None]:
         try:
@@ -68,9 +97,12 @@ class Kernel(Dispatched, KernelDefinition, Generic[P]):
 
         def launched(*args: P.args, **kwargs: P.kwargs) -> None:
             try:
-                self.dispatcher.call(extents, block, self.in_order(args, kwargs) if kwargs else args)
+                return self.dispatcher.call(extents, block, self.in_order(args, kwargs) if kwargs else args)  # type: ignore[no-any-return]
             except AmbiguousLaunch as error:  # the compiler does not know the grid's size
                 raise AmbiguousLaunch(error.args[0], launch) from None
+            except LostGradient:
+                pass
+            self._record(extents, block, self.in_order(args, kwargs))
 
         return launched
 

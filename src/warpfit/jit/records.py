@@ -25,17 +25,17 @@ MOST_LAYOUTS = 256
 _PASSED = object()  # stands for a number or an array, in a layout
 
 
-def _as_record(value: Any, expected: Expected = "anything") -> Any:
+def as_record(value: Any, expected: Expected = "anything") -> Any:
     """Nested tuples, where it is any kind of record. What is left is a number, an array or a constant."""
     if library_of(type(value)):
         if names := getattr(value.dtype, "names", None):
-            columns = tuple(_as_record(np.asarray(value)[name]) for name in names)
+            columns = tuple(as_record(np.asarray(value)[name]) for name in names)
             return StructuredArray(names, columns, (None,) * value.ndim)
         is_complex = getattr(value.dtype, "kind", None) == "c" or getattr(value.dtype, "is_complex", False)
         return ComplexArray(value.real, value.imag) if is_complex else value
     if hasattr(value, "__dlpack__"):
         if (device := value.__dlpack_device__()[0]) == ffi.CPU:
-            return _as_record(np.from_dlpack(value))
+            return as_record(np.from_dlpack(value))
         return ffi.Lent(value) if device == ffi.CUDA else value
     if expected != "anything":
         return value
@@ -43,10 +43,10 @@ def _as_record(value: Any, expected: Expected = "anything") -> Any:
         return Complex(value.real, value.imag)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = (getattr(value, x.name) for x in dataclasses.fields(value))
-        return tuple.__new__(as_named_tuple(type(value)), map(_as_record, fields))
+        return tuple.__new__(as_named_tuple(type(value)), map(as_record, fields))
     if isinstance(value, tuple):
-        return v.like(value, [*map(_as_record, v.fields(value))])
-    return tuple(map(_as_record, value)) if isinstance(value, list) else value
+        return v.like(value, [*map(as_record, v.fields(value))])
+    return tuple(map(as_record, value)) if isinstance(value, list) else value
 
 
 def _is_passed(leaf: Any) -> bool:
@@ -67,7 +67,7 @@ class Spreader:
     def __call__(self, args: tuple[Any, ...]) -> Spread | None:
         """None if there are no records."""
         kinds = self._host.expected.values()
-        records = [x if y == "const" else _as_record(x, y) for x, y in zip(args, kinds, strict=True)]
+        records = [x if y == "const" else as_record(x, y) for x, y in zip(args, kinds, strict=True)]
         layouts, passed = [], list[Any]()
         for record, kind in zip(records, kinds, strict=True):
             if isinstance(record, tuple) and (

@@ -140,13 +140,26 @@ def is_wrapper(array: Any) -> bool:
     return type(array).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
+def is_differentiated(arguments: Iterable[Any]) -> bool:
+    """Whether autograd must see a call. Under `torch.func.grad`, it alone can reach any tensor's memory."""
+    torch = sys.modules.get("torch")
+    if torch is None or not (tensors := [x for x in arguments if library_of(type(x)) == "torch"]):
+        return False
+    is_wrapped = torch._C._functorch.is_gradtrackingtensor
+    return any((x.requires_grad and torch.is_grad_enabled()) or is_wrapped(x) for x in tensors)
+
+
 def is_tracked(tensor: Any, torch: Any) -> bool:
     has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     return has_tangent or bool(tensor.requires_grad and torch.is_grad_enabled())
 
 
-def lost_gradient(argument: str, function: str) -> ArgumentError:
-    return ArgumentError(
-        f"{argument} requires a gradient, which {function} would lose: warpfit has no backward pass. "
+class LostGradient(ArgumentError):
+    """Nothing has run. A kernel catches it, and records itself."""
+
+
+def lost_gradient(argument: str, function: str) -> LostGradient:
+    return LostGradient(
+        f"{argument} requires a gradient, which {function} would lose: it has no backward rule for that. "
         "Pass .detach(), call it under torch.no_grad(), or gather by the indices that an operator gives"
     )

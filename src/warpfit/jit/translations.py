@@ -53,17 +53,17 @@ def remembered(
     def translate() -> bytes:
         fresh.append(built := build())
         host = sorted(built.host.written), [astuple(x) for x in built.host.results], built.host.returns_tuple
-        return json.dumps([built.source, built.host_source, built.entries, *host]).encode()
+        return json.dumps([built.source, built.host_source, built.entries, *host, sorted(built.host.used)]).encode()
 
     record = cached(
         ("translation", version, words, backend.fitted_by, repr(backend.hardware), repr(chip)), translate
     )
     if fresh:
         return Runnable.of(fresh[0])
-    source, host_source, launches, written, results, returns_tuple = json.loads(record)
+    source, host_source, launches, written, results, returns_tuple, used = json.loads(record)
     kernels = [Entry(*fields) for fields in launches]
     image, dtypes = cc.compile_library(host_source, HOST_OPTIMISATION), tuple(t.dtype(*x) for x in results)
-    host = ffi.HostFunction(image, frozenset(written), dtypes, returns_tuple)
+    host = ffi.HostFunction(image, frozenset(written), dtypes, returns_tuple, frozenset(used))
     return Runnable(backend, backend.compile(source, kernels), kernels, host, Captures())
 
 

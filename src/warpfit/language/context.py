@@ -74,6 +74,7 @@ class Context(Builder):
         self.grid_axis_read = ""  # a y or z of the grid, such as block_idx.y
         self.checked = True
         self.checks_guests = False  # an operator's unchecked kernel cannot vouch for a user's function
+        self.uses_natives, self.is_differentiated = True, False
         self.in_grid_loop = False
         self.loop_depth = 0
         self.name_hint = ""

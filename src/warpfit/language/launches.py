@@ -48,6 +48,7 @@ class AmbiguousLaunch(ArgumentError):
 
 class KernelDefinition(Definition, Callee):
     noun = "a kernel"
+    uses_natives, is_differentiated = True, False
 
     def __init__(
         self,
@@ -89,6 +90,22 @@ class KernelDefinition(Definition, Callee):
                 f"launch it with a grid alone, or take block= off its decorator{advice}"
             )
         return shape
+
+    # The steps of a launch, which a kernel that is derived from another overrides.
+
+    def check(self, cx: Context, launcher: Launcher, arguments: dict[str, Value]) -> None:
+        """In host code."""
+
+    def launch(self, cx: Context, launcher: Launcher, arguments: dict[str, Value]) -> None:
+        self.check(cx, launcher, arguments)
+        kernel, passed = launcher.kernel_for(cx, arguments)
+        cx.emit(n.Launch(kernel.name, passed, tuple(map(a.index, launcher.grid)), resident_only=launcher.resident_only))
+
+    def lower_body(self, cx: Context, arguments: dict[str, Value]) -> None:
+        inline(cx, self.source, self.function, arguments, is_kernel=True)
+
+    def transformed(self, unit: Unit, kernel: n.Kernel, arguments: dict[str, Value]) -> n.Kernel:
+        return kernel
 
     def lower_call(self, cx: Context, args: list[Value], keywords: dict[str, Value]) -> Value:
         return Launcher(self, (), self.block).lower_call(cx, args, keywords)
@@ -141,23 +158,26 @@ class Launcher(Callee):
         return (given.threads, 1, 1) if isinstance(given, BareCount) else given
 
     def lower_call(self, cx: Context, args: list[Value], keywords: dict[str, Value]) -> None:
-        definition, kernels = self.definition, cx.unit.kernels
+        definition = self.definition
         if cx.side == "kernel":
             raise CompileError(
                 f"a kernel cannot launch {definition.name}; take off its decorator to inline it"
             )
-        boundary = _Boundary()
+        definition.launch(cx, self, checked_arguments(cx, definition, args, keywords))
+
+    def kernel_for(self, cx: Context, given: dict[str, Value]) -> tuple[n.Kernel, tuple[n.Expr | n.Address, ...]]:
+        """The kernel, and what to pass to it."""
+        definition, kernels, boundary = self.definition, cx.unit.kernels, _Boundary()
         arguments = {
             name: boundary.cross(name, value, constant=definition.expected[name] == "const")
-            for name, value in checked_arguments(cx, definition, args, keywords).items()
+            for name, value in given.items()
         }
         key = (definition, self.given_block, len(self.grid), *boundary.key)
         sized = (*key, *boundary.are_small)
         if not (kernel := kernels.get(key) or kernels.get(sized)):
             kernel = self._kernel(cx.unit, tuple(boundary.params), arguments, sized)
             kernels[sized if find(kernel, n.Bounded) else key] = kernel
-        grid = tuple(map(a.index, self.grid))
-        cx.emit(n.Launch(kernel.name, tuple(boundary.passed), grid, resident_only=self.resident_only))
+        return kernel, tuple(boundary.passed)
 
     def _kernel(
         self, unit: Unit, params: tuple[n.Var | n.Buffer, ...], arguments: dict[str, Value], key: Hashable
@@ -178,7 +198,8 @@ class Launcher(Callee):
             def lower_body(cx: Context) -> None:
                 cx.block, cx.rank, cx.checked = block, rank, definition.checked or unit.simulated
                 cx.checks_guests = source.is_own
-                inline(cx, source, definition.function, arguments, is_kernel=True)
+                cx.uses_natives, cx.is_differentiated = definition.uses_natives, definition.is_differentiated
+                definition.lower_body(cx, arguments)
                 if cx.grid_axis_read and isinstance(self.given_block, BareCount):
                     evidence = f"{definition.name} reads wf.{cx.grid_axis_read}"
                     raise AmbiguousLaunch(evidence, _spelled((*self.grid, threads)))
@@ -207,7 +228,7 @@ class Launcher(Callee):
             )
         if not self.grid and loop_rank > kernel.rank:
             kernel = lowered(loop_rank)
-        return unit.lowered_before.setdefault((key, name, threads), kernel)
+        return unit.lowered_before.setdefault((key, name, threads), definition.transformed(unit, kernel, arguments))
 
 
 class _Boundary:

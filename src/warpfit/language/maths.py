@@ -9,7 +9,7 @@ from typing import Any
 
 from warpfit.errors import CompileError
 from warpfit.ir import arithmetic as a, types as t
-from warpfit.ir.nodes import Expr, Op
+from warpfit.ir.nodes import Cast, Expr, Op
 from warpfit.language import operators, values as v
 from warpfit.language.context import Context, Intrinsic, intrinsic
 from warpfit.language.structs import Vector3
@@ -113,7 +113,15 @@ def fmod(cx: Context, x: Any, y: Any) -> Any:
 @intrinsic
 def relu(cx: Context, x: Any) -> Any:
     """`x`, or 0 where it is negative."""
-    return cx.extreme(Op.MAX, v.number(x), 0)
+    result = cx.extreme(Op.MAX, v.number(x), 0)
+    return a.select(a.compare(Op.LE, x, 0), 0, result) if cx.is_differentiated else result  # no gradient at 0
+
+
+@intrinsic
+def stop_gradient(cx: Context, x: Any) -> Any:
+    """`x`, which counts as a constant when a gradient is taken."""
+    is_varying = isinstance(v.number(x), Expr) and x.type.is_float and cx.is_differentiated
+    return cx.let("constant", Cast(x.type, x)) if is_varying else x
 
 
 @intrinsic

@@ -95,7 +95,7 @@ class _Native(Callee):
         return result
 
     def _chosen(self, cx: Context, called: Callable[[Any], Value]) -> tuple[str, str | None]:
-        for kind in _KINDS[cx.unit.vendor] if cx.side == "kernel" else ():
+        for kind in _KINDS[cx.unit.vendor] if cx.side == "kernel" and cx.uses_natives else ():
             text = called(spelling) if callable(spelling := self.spellings[kind]) else spelling
             if not (text is None or (isinstance(text, str) and text)):
                 raise CompileError(

@@ -219,6 +219,8 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             f"a list here is a tuple, which has no {name}; build it with a comprehension, or use wf.local"
         )
     elif isinstance(owner, v.Symbolic):
+        if name in owner.attributes:
+            return getattr(owner, name)
         raise CompileError(f"{v.describe(owner)} has no attribute {name} here; read it outside")
     elif _is_plain_member(owner, name):
         return cx.unit.captures.attribute(owner, name)

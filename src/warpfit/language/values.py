@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import MethodType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Symbolic:
 
     noun = "a compiler object"
     remedy = "check this operand"  # for one that stands where a number should
+    attributes: ClassVar[tuple[str, ...]] = ()  # that compiled code may read
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import warpfit as wf
 from warpfit.ops.arguments import Axis, array_operator, number_for, rows_of, sum_type
 from warpfit.ops.device.monoids import SUM, Monoid
 from warpfit.ops.device.scan import scan_rows
+from warpfit.ops.moves import flip
 from warpfit.ops.reductions import PRODUCTS
 from warpfit.ops.warp import Operator
 
@@ -54,3 +55,10 @@ def _scan(x: wf.Array, axis: int | None, monoid: Monoid, dtype: Any, exclusive: 
 
     sums = wf.Result(dtype, rows.shape)
     return (sums, wf.Result(dtype, rows.with_axis()), fill) if total else (sums, fill)
+
+
+@cumsum.backward("x")
+def _of_cumsum(gradient: Any, x_shape: tuple[int, ...], axis: int | None, exclusive: bool) -> Any:
+    along = 0 if axis is None else axis % len(x_shape)
+    later = flip(cumsum(flip(gradient[0], along), along, exclusive), along)
+    return (later + gradient[1][(*[slice(None)] * along, None)]).reshape(x_shape)

@@ -6,6 +6,7 @@ from typing import Any
 import warpfit as wf
 from warpfit.ops.arguments import Axis, Rows, array_operator, number_for, rows_of
 from warpfit.ops.device.select import select, take
+from warpfit.ops.moves import put_back
 
 _COUNT = wf.Result(wf.int64, ())
 
@@ -58,6 +59,13 @@ def compress_padded(
 
     by_elements = partial(_select, rows, mask, x, padding)
     return wf.Result(x.dtype, rows.shape), _COUNT, by_elements if len(rows.shape) == 1 else by_slices
+
+
+@compress.backward("mask", "x")
+@compress_padded.backward("mask", "x")
+def _of_compress(gradient: Any, mask: Any, x_shape: tuple[int, ...], axis: int | None) -> Any:
+    chosen = gradient[0] if isinstance(gradient, tuple) else gradient
+    return None, put_back(chosen, flatnonzero_padded(mask)[0], axis, x_shape)
 
 
 def _check_mask(rows: Rows, mask: wf.Array, x: wf.Array) -> None:

@@ -8,6 +8,7 @@ import warpfit as wf
 from warpfit.ops.arguments import EXAMPLES, Axis, Rows, array_operator, rows_of
 from warpfit.ops.device.sort import SHORT, sort_rows
 from warpfit.ops.device.topk import top_of_rows
+from warpfit.ops.moves import put_back
 from warpfit.ops.tiles import Tile
 
 SELECTING_BLOCKS = (256, 512, 1024)  # a block selects one element a thread; for more, rows are sorted whole
@@ -66,6 +67,22 @@ def topk(x: wf.Array, k: int, axis: Axis = -1, largest: bool = True) -> wf.Plan:
                 return
 
     return wf.Result(x.dtype, rows.with_axis(k)), wf.Result(wf.int64, rows.with_axis(k)), fill
+
+
+@sort.backward("x")
+def _of_sort(gradient: Any, x: Any, axis: int | None, descending: bool) -> Any:
+    return put_back(gradient, argsort(x, axis, descending), axis, x.shape)
+
+
+@sort_pairs.backward("keys", "values")
+def _of_sort_pairs(gradient: Any, keys: Any, axis: int | None, descending: bool) -> Any:
+    order = argsort(keys, axis, descending)
+    return [put_back(x, order, axis, keys.shape) if wf.dtype_of(x).is_float else None for x in gradient]
+
+
+@topk.backward("x")
+def _of_topk(gradient: TopK, result: TopK, x_shape: tuple[int, ...], axis: int | None) -> Any:
+    return put_back(gradient.values, result.indices, axis, x_shape)
 
 
 def _check_count(k: int, length: int) -> None:

@@ -69,6 +69,8 @@ class Chip:
     """Those for bfloat16 and tf32 too, and all of them twice as deep."""
     has_async_copy: bool = False
     """cp.async."""
+    has_vector_atomic_add: bool = False
+    """red.add.v4.f32."""
     has_float32_atomic_add: bool = True
     has_float64_atomic_add: bool = False
 

@@ -3,7 +3,8 @@
 from functools import partial
 
 import warpfit as wf
-from warpfit.vision.arguments import FLOATS, MOST_BOXES, check_boxes
+from warpfit.vision.arguments import FLOATS, MOST_BOXES, check_boxes, no_second_derivative
+from warpfit.vision.device.overlap_gradients import pull_back
 from warpfit.vision.device.rules import Rule
 from warpfit.vision.device.subjects import Geometry
 from warpfit.vision.shapes.boxes import Box
@@ -38,6 +39,24 @@ def box_iou(
     is_wide = any(exact_type(wf.dtype_of(x)) == wf.float64 for x in (a, b))
     out = wf.Result(wf.float64 if is_wide else wf.float32, (n,) if paired else (n, m))
     return out, partial(measure_pairs, a, b, Geometry(box_format, measure))
+
+
+@wf.operator(results=("of_a", "of_b"))
+def box_iou_backward(
+    gradient: wf.Array,
+    a: wf.Array,
+    b: wf.Array,
+    result: wf.Array,
+    box_format: wf.Const[BoxFormat],
+    measure: wf.Const[MeasureName],
+    deterministic: wf.Const[bool],
+) -> wf.Plan:
+    fill = partial(pull_back, gradient, a, b, result, Geometry(box_format, measure), deterministic)
+    return wf.Result(a.dtype, tuple(a.shape)), wf.Result(b.dtype, tuple(b.shape)), fill
+
+
+box_iou.backward("a", "b")(box_iou_backward)
+box_iou_backward.backward("gradient", "a", "b", "result")(no_second_derivative)
 
 
 @wf.program

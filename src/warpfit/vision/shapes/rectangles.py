@@ -128,10 +128,13 @@ class Cuboid(NamedTuple):
     def corners(self, x: wf.Float, y: wf.Float) -> tuple[wf.Vector, wf.Vector]:
         return self.footprint.corners(x, y)
 
-    def overlap(self, other: "Cuboid") -> wf.Float:
+    def shared_height(self, other: "Cuboid") -> wf.Float:
         (z, height, _, _), (other_z, other_height, _, _) = self.rise, other.rise
         gap = difference(max(z, other_z), min(z, other_z))
-        shared = min(height, other_height, (difference(height / 2, -other_height / 2) - gap).rounded)
+        return min(height, other_height, (difference(height / 2, -other_height / 2) - gap).rounded)
+
+    def overlap(self, other: "Cuboid") -> wf.Float:
+        shared = self.shared_height(other)
         return self.footprint.overlap(other.footprint) * shared if shared > 0 else 0
 
 
