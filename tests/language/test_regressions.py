@@ -222,3 +222,17 @@ def test_ceil_div_does_not_wrap(target):
     out = np.zeros_like(x)
     groups(x, out)
     assert out.tolist() == [-(-value // 7) for value in x.tolist()]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
+def test_a_vector_that_is_not_chosen_is_not_loaded(target, dtype):
+    @wf.kernel(checked=False)
+    def gather(x, places, out):
+        for i in wf.grid(len(places)):
+            place = places[i]
+            wf.store(out, 4 * i, wf.load(x, 4 * place, lanes=4) if place >= 0 else wf.vector(*[x.dtype(7)] * 4))
+
+    args = np.arange(8, dtype=dtype), np.array([1, -(2**28)], np.int32), np.zeros(8, dtype)
+    gather(*args)
+    assert args[2].tolist() == [4, 5, 6, 7, 7, 7, 7, 7]
+    assert "wf_select" not in gather.compile(*args, target="sm_90").source

@@ -17,7 +17,7 @@ from warpfit.emit.names import string_literal
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.types import DType
-from warpfit.ir.visit import children, map_children
+from warpfit.ir.visit import children, contains, map_children
 
 Level = IntEnum(
     "Level", "CHOICE OR AND BIT_OR BIT_XOR BIT_AND EQUALITY RELATION SHIFT SUM PRODUCT UNARY ATOM"
@@ -147,6 +147,8 @@ class ExpressionPrinter(ABC):
                 return self.lane(vector, index)
             case n.Lookup():
                 return self.lookup(expr)
+            case n.Apply(op=Op.SELECT, args=(n.Expr(t.bool_), *sides)) if contains(sides, n.Load):
+                return self.choice(expr)  # of vectors too, where a helper would load both
             case n.Expr(type) if type.lanes > 1:
                 return self.vector_operation(expr)
             case n.Apply():
@@ -175,11 +177,14 @@ class ExpressionPrinter(ABC):
         name = self.tables.setdefault(definition, f"wf_table_{len(self.tables)}")
         return Code(type, f"{self.define(name, lambda: definition.format(name))}[{self.text(node.index)}]")
 
+    def choice(self, node: n.Apply) -> Code:
+        condition, chosen = (self.text(arg, Level.OR) for arg in node.args[:2])
+        return Code(node.type, f"{condition} ? {chosen} : {self.text(node.args[2])}", Level.CHOICE)
+
     def apply(self, node: n.Apply) -> Code:
         op, args, operand = node.op, node.args, node.args[-1].type
         if op is Op.SELECT:
-            condition, chosen = (self.text(arg, Level.OR) for arg in args[:2])
-            return Code(node.type, f"{condition} ? {chosen} : {self.text(args[2])}", Level.CHOICE)
+            return self.choice(node)
         if op in n.BIT_COUNTS:
             return self.count_bits(op, args[0])
         if op is Op.ANY:
