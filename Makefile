@@ -46,6 +46,7 @@ bench: .venv-all/peers-installed
 
 .venv-all/peers-installed: .venv-all/installed
 	.venv-all/bin/python -m pip install --quiet cupy-cuda13x lsnms powerboxes sahi wheel 'setuptools<80'
+	.venv-all/bin/python -m pip install --quiet --no-deps --ignore-requires-python deformops==3.0.1
 	.venv-all/bin/python -m pip download --quiet --no-deps --no-binary mmcv --no-build-isolation --dest build mmcv==2.2.0
 	tar -xzf build/mmcv-2.2.0.tar.gz -C build
 	touch $@

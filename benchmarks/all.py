@@ -10,8 +10,9 @@ BENCHMARKS = {
     "cuda": (
         "nms", "nms_hard", "oriented", "growth", "head", "exported", "drop_in", "primitives", "fuse",
         "opencl", "call_overhead", "first_call", "launches", "checks", "beside_cuda", "tensor_cores",
+        "sampling", "attention",
     ),
-    "cpu": ("nms_cpu", "oriented", "growth", "head", "primitives", "fuse", "drop_in", "checks"),
+    "cpu": ("nms_cpu", "oriented", "growth", "head", "primitives", "fuse", "drop_in", "checks", "sampling"),
 }  # fmt: skip
 HERE = Path(__file__).parent
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import argument_parser, median_device_us, median_wall_us, print_header, print_row, timed_once
+from harness import argument_parser, backward_of, median_device_us, median_wall_us, print_header, print_row, timed_once
 
 import warpfit as wf
 
@@ -87,6 +87,15 @@ def run(function: Callable[..., Any], dtype: str, size: int, device: str) -> Non
     print_row(f"{function.__name__}, {dtype}", f"{us:,.0f}", f"{their_us / us:.2f}", *cells)
 
 
+def run_backward(function: Callable[..., Any], size: int) -> None:
+    args = arguments(function, "float32", size, "cuda")
+    gradient, compiled = torch.randn_like(args[0]), torch.compile(partial(function, torch), dynamic=False)
+    calls = [backward_of(x, args, gradient) for x in (partial(wf.fuse(function), wf), compiled)]
+    torch.testing.assert_close(calls[0](), calls[1](), rtol=1e-3, atol=1e-3)
+    us, their_us = median_device_us(*calls, flush_bytes=1 << 32)
+    print_row(f"{function.__name__}, float32", f"{us:,.0f}", f"{their_us / us:.2f}")
+
+
 def main() -> None:
     device = argument_parser(__doc__).parse_args().device
     exponent, columns = 26 if device == "cuda" else 24, COLUMNS[device]
@@ -98,6 +107,11 @@ def main() -> None:
         for function, dtype in CASES:
             torch.compiler.reset()
             run(function, dtype, 1 << exponent, device)
+        if device == "cuda":
+            print_header("Their backward passes", device, [], columns[:3])
+            torch._functorch.config.donated_buffer = False  # which would allow only one pass
+            for function in (softmax, layer_norm):
+                run_backward(function, 1 << exponent)
 
 
 if __name__ == "__main__":

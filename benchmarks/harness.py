@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,12 @@ def median_wall_us(call: Callable[[], object], device: str) -> float:
 
     sample(0.03, at_least=0)  # lets clocks rise and allocators fill
     return statistics.median(sample(0.15, at_least=3))
+
+
+def backward_of(function: Callable[..., Any], inputs: Sequence[Any], gradient: Any) -> Callable[[], Any]:
+    """The backward pass alone, as autograd runs it."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    return partial(torch.autograd.grad, function(*leaves), leaves, gradient, retain_graph=True)
 
 
 def print_header(title: str, device: str, libraries: list[str], columns: list[str]) -> None:

@@ -6,6 +6,9 @@ using at::Tensor;
 Tensor nms_rotated_cuda(const Tensor, const Tensor, const Tensor, const Tensor, float, const int);
 void box_iou_rotated_cuda(const Tensor, const Tensor, Tensor, const int, const bool);
 void IoU3DNMS3DForwardCUDAKernelLauncher(const Tensor, Tensor&, Tensor&, float);
+using In = const Tensor&;
+Tensor ms_deform_attn_cuda_forward(In, In, In, In, In, int);
+void ms_deform_attn_cuda_backward(In, In, In, In, In, In, Tensor&, Tensor&, Tensor&, int);
 
 static Tensor nms_rotated(Tensor boxes, Tensor scores, double threshold) {
   auto order = std::get<1>(scores.sort(0, true));
@@ -26,7 +29,19 @@ static Tensor nms3d(Tensor boxes, Tensor scores, double threshold) {
   return order.index_select(0, keep.narrow(0, 0, count.item<int64_t>()));
 }
 
+static Tensor attention(In value, In shapes, In starts, In locations, In weights) {
+  return ms_deform_attn_cuda_forward(value, shapes, starts, locations, weights, 64);
+}
+
+static std::vector<Tensor> attention_backward(In value, In shapes, In starts, In locations, In weights, In gradient) {
+  std::vector<Tensor> of = {at::zeros_like(value), at::zeros_like(locations), at::zeros_like(weights)};
+  ms_deform_attn_cuda_backward(value, shapes, starts, locations, weights, gradient, of[0], of[1], of[2], 64);
+  return of;
+}
+
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+  m.def("attention", &attention);
+  m.def("attention_backward", &attention_backward);
   m.def("nms_rotated", &nms_rotated);
   m.def("box_iou_rotated", &box_iou_rotated);
   m.def("nms3d", &nms3d);

@@ -9,7 +9,7 @@ from torch.utils import cpp_extension
 
 HERE = Path(__file__).parent
 SOURCES = HERE.parent / "build" / "mmcv-2.2.0" / "mmcv" / "ops" / "csrc"
-UNITS = ("nms_rotated", "box_iou_rotated", "iou3d")
+UNITS = ("nms_rotated", "box_iou_rotated", "iou3d", "ms_deform_attn")
 
 
 def load() -> Any:

@@ -246,3 +246,17 @@ def test_less_usual_arguments_and_results():
 def test_a_sum_has_the_dtype_of_out_with_kept_axes_too():
     x = np.array([[2**24, 1, 1]], np.float32)
     assert wf.sum(x, 1, keepdims=True, out=np.empty((1, 1))).tolist() == [[2**24 + 2]]
+
+
+@pytest.mark.parametrize("shape", [(2, 4101, 100), (1030, 520)])
+def test_sums_down_the_columns_ride_along_with_the_rows(target, shape):
+    def centre(x, gain):
+        centred, rows = x - x.mean(-1, keepdims=True), tuple(range(x.ndim - 1))
+        return centred * gain, (centred * x).sum(rows), x.sum(rows, keepdims=True) * gain
+
+    rng = np.random.default_rng(0)
+    x, gain = rng.normal(size=shape), rng.normal(size=shape[-1])
+    for found, expected in zip(wf.fuse(centre)(x, gain), centre(x, gain), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+    first, *others = (x.name for x in wf.fuse(centre).compile(x, gain, target="sm_90").kernels)
+    assert "tallying" in first and len(others) <= 2

@@ -34,8 +34,10 @@ def assert_near(found, expected):
 @pytest.mark.parametrize(
     ("layout", "channels", "count", "size", "ratio", "aligned", "dtype"),
     [
-        ("first", 136, 5, (7, 7), 2, True, np.float32),
+        ("first", 136, 21, (7, 7), 2, True, np.float32),
         ("last", 8, 9, (9, 6), -1, False, np.float16),
+        ("first", 19, 3, (9, 10), 2, False, np.float32),
+        pytest.param("first", 3, 2, (8, 17), 1, True, np.float16, marks=slow),
         ("gaps", 3, 2, (2, 3), 3, True, np.float64),
         pytest.param("last", 5, 9, (1, 1), 1, True, np.float32, marks=slow),
         pytest.param("first", 5, 30, (3, 3), -1, True, bfloat16, marks=slow),
@@ -62,13 +64,14 @@ def test_rotated(target, ratio, clockwise):
     assert_near(gradient, sampled.roi_align_gradient(found, x.shape, boxes, *options))
 
 
-def test_a_pyramid(target):
+@pytest.mark.parametrize("size", [3, 7])
+def test_a_pyramid(target, size):
     features, boxes = [inputs(8, 0, shape=(24 >> k, 40 >> k))[0] for k in range(3)], inputs(8, 60)[1]
     sides = np.sqrt(np.prod(boxes[:, 3:] - boxes[:, 1:3], 1))
     levels = np.clip(np.floor(2 + np.log2(sides / 8)) - 1, 0, 2).astype(int)
-    found = wf.pyramid_roi_align(features, boxes, 3, 0.5, 2, canonical_scale=8, canonical_level=2)
+    found = wf.pyramid_roi_align(features, boxes, size, 0.5, 2, canonical_scale=8, canonical_level=2)
     for k, x in enumerate(features):
-        assert_near(found[levels == k], sampled.roi_align(x, boxes[levels == k], (3, 3), 0.5 ** (k + 1), 2, False))
+        assert_near(found[levels == k], sampled.roi_align(x, boxes[levels == k], (size, size), 0.5 ** (k + 1), 2, False))
 
 
 def test_the_result_follows_each_calls_layout():

@@ -134,7 +134,7 @@ class Operator(Adapter, Callee, Generic[P]):
     # From Python
 
     def eagerly(self, given: dict[str, Any]) -> Any:
-        if not (self.rules and is_differentiated(given.values())):
+        if not is_differentiated(given.values(), bool(self.rules)):
             return super().eagerly(given)
         from warpfit.derived.torch_gradients import differentiated
 

@@ -13,11 +13,12 @@ from warpfit.errors import ArgumentError
 
 
 def save(ctx: Any, operator: Operator[...], given: dict[str, Any], results: Any, wanted: Sequence[str]) -> None:
+    results = results if isinstance(results, tuple) else (results,)
+    wanted = wanted if any(x.is_floating_point() for x in results) else ()
     ctx.operator, ctx.rules = operator, rules_for(operator.name, operator.rules, wanted)
     known = kept(ctx.rules, given)
     saved = {name: x for name, x in known.items() if isinstance(x, torch.Tensor)}
     ctx.names, ctx.known = [*saved], {name: x for name, x in known.items() if name not in saved}
-    results = results if isinstance(results, tuple) else (results,)
     ctx.save_for_backward(*saved.values(), *results * any("result" in x.takes for x in ctx.rules))
 
 

@@ -17,6 +17,7 @@ THREADS_TO_FILL = 1 << 18
 BLOCKS_TO_FILL = 256
 SMALLEST_TO_SPLIT = 1 << 16  # elements; below this, a second launch costs more than it saves
 SHORTEST_PART = 8192
+FEWEST_ROWS_A_TALLY = 4
 
 
 class Work(NamedTuple):
@@ -41,6 +42,12 @@ def parts_for(work: Work) -> int:
     if work.rows >= BLOCKS_TO_FILL or work.length <= SMALLEST_TO_SPLIT:
         return 1
     return min(work.length // SHORTEST_PART, 8 * BLOCKS_TO_FILL // work.rows)
+
+
+def tallies_for(rows: int, schedule: Schedule) -> int:
+    """How many teams share the rows, if they sum the columns too. 0 if a launch of its own does that better."""
+    count = min(rows // FEWEST_ROWS_A_TALLY, THREADS_TO_FILL // 2 // max(schedule.team, 1))
+    return count if schedule.held.vectors and count * schedule.team >= THREADS_TO_FILL // 8 else 0
 
 
 def schedule_for(

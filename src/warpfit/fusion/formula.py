@@ -83,6 +83,7 @@ class Formula(NamedTuple):
     row_writes: tuple[Write, ...]
     element_writes: tuple[Write, ...]
     part_axis: int | None  # the outer loop that cuts each row into parts
+    tallies: tuple[Write, ...] = ()  # each team adds the step to its own row of the array
 
 
 def lower_operation(cx: Context, operation: Any, operands: list[Any]) -> Any:
@@ -113,7 +114,7 @@ class Point(Callee):
             if k in wanted and k not in self.values:
                 wanted.update(steps[k].args)
         uses = Counter(k for step in steps for k in step.args)
-        uses.update(write.step for write in self.formula.row_writes + self.formula.element_writes)
+        uses.update(write.step for write in self.formula.row_writes + self.formula.element_writes + self.formula.tallies)
         point = replace(self, values=dict(self.values))
         for k in sorted(wanted - self.values.keys()):
             value = point._compute(cx, steps[k])

@@ -25,6 +25,7 @@ def pull_back(trace: Trace, seeds: Sequence[tuple[int, int]], wanted: Sequence[i
     for number, node in enumerate(trace.nodes):
         if node.dtype.is_float and not _stops(node) and active.intersection(node.args):
             active.add(number)
+    chooses = any(trace.nodes[k].what is maths.where for k in active)
     token, gradients = tracing.set(trace), dict[int, Traced]()
 
     def add(number: int, gradient: Traced) -> None:
@@ -35,7 +36,7 @@ def pull_back(trace: Trace, seeds: Sequence[tuple[int, int]], wanted: Sequence[i
             add(number, _widened(Traced(trace, seed)))
         for number in sorted(active.difference(wanted), reverse=True):
             if number in gradients and trace.nodes[number].size:
-                for arg, gradient in _passed_on(trace, number, gradients[number], active, deterministic):
+                for arg, gradient in _passed_on(trace, number, gradients[number], active, chooses, deterministic):
                     add(arg, _summed_to(gradient, trace.nodes[arg].shape))
         zero = trace.traced(0.0)
         found = (_spread(gradients.get(k, zero), trace.nodes[k].shape).astype(trace.nodes[k].dtype) for k in wanted)
@@ -69,7 +70,7 @@ def _summed_to(x: Traced, shape: Shape) -> Traced:
 
 
 def _passed_on(
-    trace: Trace, number: int, gradient: Traced, active: set[int], deterministic: bool
+    trace: Trace, number: int, gradient: Traced, active: set[int], chooses: bool, deterministic: bool
 ) -> Iterator[tuple[int, Traced]]:
     node, result = trace.nodes[number], Traced(trace, number)
     first = node.args[0]
@@ -86,11 +87,11 @@ def _passed_on(
     elif isinstance(node.what, t.DType):
         yield first, gradient.astype(t.float32) if trace.nodes[first].dtype.bits <= 32 else gradient
     else:
-        for k, share in _by_argument(trace, node, result, gradient, active).items():
+        for k, share in _by_argument(trace, node, result, gradient, active, chooses).items():
             yield node.args[k], share
 
 
-def _by_argument(trace: Trace, node: Node, result: Traced, gradient: Traced, active: set[int]) -> Mapping[int, Traced]:
+def _by_argument(trace: Trace, node: Node, result: Traced, gradient: Traced, active: set[int], chooses: bool) -> Mapping[int, Traced]:
     places, args = [k for k, x in enumerate(node.args) if x in active], [Traced(trace, k) for k in node.args]
     if node.what is maths.where:
         return {k: maths.where(args[0], *(gradient, 0)[:: 1 if k == 1 else -1]) for k in places if k}
@@ -105,16 +106,16 @@ def _by_argument(trace: Trace, node: Node, result: Traced, gradient: Traced, act
         return found.what.value if found.kind == "literal" else x.astype(gradient.dtype)
 
     operands, partials = [*map(operand, [result, *args])], PARTIALS[_name(node)]
-    return {k: _scaled(gradient, partials[k], operands) for k in places if partials[k]}
+    return {k: _scaled(gradient, partials[k], operands, chooses) for k in places if partials[k]}
 
 
-def _scaled(gradient: Traced, partial: Any, operands: list[Any]) -> Any:
-    """A value that nothing used has no gradient to pass on, even where its derivative is infinite."""
+def _scaled(gradient: Traced, partial: Any, operands: list[Any], chooses: bool) -> Any:
+    """A value that `where` did not choose has no gradient to pass on, even where its derivative is infinite."""
     if isinstance(partial, int):
         return gradient if partial == 1 else -gradient
     factor = partial(*operands)
     product = gradient * factor
-    return maths.where(maths.isnan(product) & (gradient == 0), 0, product) if isinstance(factor, Traced) else product
+    return maths.where(maths.isnan(product) & (gradient == 0), 0, product) if chooses else product
 
 
 def _ungathered(trace: Trace, node: Node, gradient: Traced, deterministic: bool) -> Traced:

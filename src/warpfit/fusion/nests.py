@@ -79,7 +79,7 @@ class Nest:
         shape, loops = self.nodes[root].shape, self.loops
         for candidate in (loops.outer, loops.elements):
             if long_extents(shape) == loops.extents_of(candidate) and not self.add(
-                _along(root, shape, candidate)
+                along(root, shape, candidate)
             ):
                 return True
         return False
@@ -142,7 +142,7 @@ def nest_for(nodes: Sequence[Node], root: int) -> tuple[Nest, list[Access]]:
     """Loops that suit the root and the first of its reductions that can share them, and what is left over."""
     extents = long_extents(nodes[root].shape)
     every = tuple(range(len(extents)))
-    access = _along(root, nodes[root].shape, every)
+    access = along(root, nodes[root].shape, every)
     nest = Nest(nodes, Loops(extents, every, elements=every))
     obstacles = nest.add(access)
     for anchor in obstacles:
@@ -166,7 +166,7 @@ def long_extents(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1)
 
 
-def _along(node: int, shape: Shape, loops: Sequence[int]) -> Access:
+def along(node: int, shape: Shape, loops: Sequence[int]) -> Access:
     remaining = iter(loops)
     return Access(node, tuple(None if extent == 1 else next(remaining) for extent in shape))
 

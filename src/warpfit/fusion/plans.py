@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
@@ -11,7 +10,8 @@ from warpfit.fusion.choices import parts_for
 from warpfit.fusion.layouts import Layout
 from warpfit.fusion.nests import Nest, nest_for
 from warpfit.fusion.stages import Stage
-from warpfit.fusion.tape import Node
+from warpfit.fusion.tallies import tallying_stage
+from warpfit.fusion.tape import Node, as_input
 
 
 class Planned(NamedTuple):
@@ -29,8 +29,10 @@ def plan(tape: Sequence[Node], outputs: Sequence[int], dense: bool) -> list[Plan
     for number, node in enumerate(tape):
         if node.kind == "scatter" and number in needed:
             planned += [*_stages(list(nodes), node.args, True), Planned(number, set(node.args))]
-            strides = tuple(math.prod(node.shape[k + 1 :]) for k in range(len(node.shape)))
-            nodes[number] = Node("input", None, node.dtype, node.shape, (), strides)
+            nodes[number] = as_input(node.dtype, node.shape)
+    for root in outputs:
+        if stage := tallying_stage(nodes, root, needed, [root] * dense):
+            return [*planned, Planned(stage, set()), *_stages(nodes, [k for k in outputs if k != root], dense)]
     return planned + _stages(nodes, outputs, dense)
 
 

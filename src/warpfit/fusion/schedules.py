@@ -41,6 +41,10 @@ def launch(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, exte
     held = schedule.held if team == schedule.team and not is_cpu else Held()
     if not schedule.team:
         across(arrays, scalars, extents, formula, vector)
+    elif formula.tallies:
+        threads = team if team > wf.warp_size or is_cpu else min(BLOCK_OF_TEAMS, widest_team())
+        blocks = wf.ceil_div(len(arrays[formula.tallies[0].array]), threads // team)
+        along_tallying[blocks, threads](arrays, scalars, extents, formula, vector, held, team)
     elif team == 1:
         along_alone(arrays, scalars, extents, formula, vector, held)
     else:
@@ -134,6 +138,35 @@ def along(
     share.run(rows.at(origin(formula, array, scalar), index), held=held)
 
 
+@wf.kernel(checked=False)
+def along_tallying(
+    array: Any,
+    scalar: Any,
+    extent: Any,
+    formula: wf.Const[Formula],
+    lanes: wf.Const[int],
+    held: wf.Const[Held],
+    team: wf.Const[int],
+) -> None:
+    """There is one loop of rows and one of elements. The tallies are in registers if the row is."""
+    (rows,), elements = stretches(formula.outer, extent, 1), stretches(formula.inner, extent, lanes)
+    number, member = divmod(wf.block_idx.x * wf.block_dim.x + wf.thread_idx.x, team)
+    count, arrays = len(array[formula.tallies[0].array]), [array[x.array] for x in formula.tallies]
+    tallies = [wf.local(x.dtype, held.vectors * lanes) if held.vectors else x[min(number, count - 1)] for x in arrays]
+    for tally in tallies:
+        for k in range(len(tally)) if held.vectors else range(member, len(tally) * (number < count), team):
+            tally[k] = 0
+    if team > 1 and not held.vectors:
+        wf.barrier()
+    for first in range(0, rows.size, count):
+        share = Share(formula, elements, (0, 1), team, member, number < count and first + number < rows.size, tallies)
+        share.run(rows.at(origin(formula, array, scalar), (min(first + number, rows.size - 1),)), held=held)
+    for x, tally in zip(arrays, tallies, strict=True):
+        for k in wf.unroll(range(held.vectors)):
+            if number < count and member + k * team < elements[0].size:
+                wf.store(x, (number, (member + k * team) * lanes), wf.load(tally, k * lanes, lanes=lanes))
+
+
 def part_of(formula: Formula, extents: Any, index: Any) -> Any:
     """Which part of its row this is, and of how many."""
     if formula.part_axis is None:
@@ -150,6 +183,7 @@ class Share(NamedTuple):
     team: int = 1
     member: Any = 0
     writes: Any = True
+    tallies: Any = ()
 
     def run(self, start: Any, row_lanes: int = 1, held: Held | None = None) -> None:
         row = knowing(start, (), ())
@@ -162,7 +196,7 @@ class Share(NamedTuple):
             self.write_row(row)
             for stretch in self.elements if self.formula.element_writes else ():
                 for k in self.numbers(stretch):
-                    write(stretch.at(row, stretch.index_of(k)), self.formula.element_writes)
+                    self.write(stretch.at(row, stretch.index_of(k)), stretch.first + k * stretch.lanes, stretch.lanes)
 
     def run_in_registers(self, row: Any, held: Held) -> None:
         """The row is whole vectors. Past its end, a thread computes its last one again, and drops that."""
@@ -177,9 +211,16 @@ class Share(NamedTuple):
             points = [joined(point, row) for point in points]
         if self.writes:
             self.write_row(row)
-            for point, counts in zip(points, inside, strict=True):
+            for k, (point, counts) in enumerate(zip(points, inside, strict=True)):
                 if counts:
-                    write(point, self.formula.element_writes)
+                    self.write(point, k * vectors.lanes, vectors.lanes)
+
+    def write(self, point: Any, place: Any, lanes: int) -> None:
+        """`place` is in the tallies."""
+        point = point([x.step for x in self.formula.element_writes + self.formula.tallies])
+        write(point, self.formula.element_writes)
+        for tally, x in zip(self.tallies, self.formula.tallies, strict=True):
+            wf.store(tally, place, wf.load(tally, place, lanes=lanes) + point[x.step])
 
     def numbers(self, stretch: Stretch) -> Any:
         if self.formula.part_axis is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeVar
 
@@ -53,6 +54,13 @@ class Stage:
             self._step_of[access] = self._step(access, tuple(self._step_of[x] for x in operands))
         self.formula = self._formula()
         self.schedule = self._schedule()
+
+    def tally(self, term: Access, array: int, shape: Shape) -> None:
+        """Also adds the term up over some rows at a time, into a new array that has a row for each such sum."""
+        axes, step = tuple(range(len(shape))), self._step_of[term]
+        self.fresh.append(Fresh(array, self.formula.steps[step].dtype, shape, axes))
+        number = _numbered(self.operands, Operand(array, axes, (math.prod(shape[:-1]), shape[-1])))
+        self.formula = self.formula._replace(tallies=(*self.formula.tallies, Write(step, number, self.formula.inner)))
 
     def _step(self, access: Access, args: tuple[int, ...]) -> int:
         node = self._layout.nodes[access.node]

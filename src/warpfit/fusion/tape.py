@@ -55,6 +55,11 @@ class Node(NamedTuple):
         return math.prod(self.shape)
 
 
+def as_input(dtype: t.DType, shape: Shape) -> Node:
+    """Stands, for the planner, for a dense array that an earlier launch has written."""
+    return Node("input", None, dtype, shape, (), tuple(math.prod(shape[k + 1 :]) for k in range(len(shape))))
+
+
 class Tape:
     """Nodes are known by their numbers, and equal ones are recorded once."""
 

@@ -37,7 +37,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "neg": (-1,),
     "mul": (lambda y, a, b: b, lambda y, a, b: a),
     "fma": (lambda y, a, b, c: b, lambda y, a, b, c: a, 1),
-    "truediv": (lambda y, a, b: 1 / b, lambda y, a, b: y * (-1 / b)),
+    "truediv": (lambda y, a, b: 1 / b, lambda y, a, b: a * (1 / b) * (-1 / b)),
     "mod": _REMAINDER,
     "fmod": _REMAINDER,
     "pow": (_of_base, lambda y, a, b: where(y == 0, 0.0, where(a == 0, 0.0, y * log(a)))),

@@ -82,11 +82,17 @@ def record(kernel: Kernel[...], grid: Grid, block: Block, args: tuple[Any, ...])
             before[k] = x.clone() if _is_tensor(x) else x.copy()
     for k in results:
         if arrays[k].requires_grad:
-            arrays[k].copy_(arrays[k])  # which moves nothing, and raises for a leaf before that is written
+            _become(arrays[k], arrays[k])  # which raises for a leaf, before that is written
     kernel.dispatcher.call(grid, block, call.arguments([*map(_detached, arrays)]))
     call.arrays, outs = [], [arrays[k].detach() for k in results]
     for k, result in zip(results, _Launch.apply((call, active, results, needed, is_current), outs, *before), strict=True):
-        arrays[k].copy_(result)  # the same memory, so this only gives it a history
+        _become(arrays[k], result)
+
+
+def _become(tensor: Any, result: Any) -> None:
+    """The two have the same memory, so the copy moves nothing, and only passes on a history."""
+    _ = tensor.grad_fn  # a view learns only now that another has given their base one
+    tensor.copy_(result)
 
 
 class _Launch(torch.autograd.Function):

@@ -140,13 +140,13 @@ def is_wrapper(array: Any) -> bool:
     return type(array).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
-def is_differentiated(arguments: Iterable[Any]) -> bool:
+def is_differentiated(arguments: Iterable[Any], has_rules: bool = True) -> bool:
     """Whether autograd must see a call. Under `torch.func.grad`, it alone can reach any tensor's memory."""
     torch = sys.modules.get("torch")
     if torch is None or not (tensors := [x for x in arguments if library_of(type(x)) == "torch"]):
         return False
     is_wrapped = torch._C._functorch.is_gradtrackingtensor
-    return any((x.requires_grad and torch.is_grad_enabled()) or is_wrapped(x) for x in tensors)
+    return any((has_rules and x.requires_grad and torch.is_grad_enabled()) or is_wrapped(x) for x in tensors)
 
 
 def is_tracked(tensor: Any, torch: Any) -> bool:

@@ -8,6 +8,7 @@ import warpfit as wf
 from warpfit.vision.arguments import FLOATS, check_floats, no_second_derivative
 from warpfit.vision.device.attention import attend, attend_backward
 
+GROUP = 4
 MOST_CELLS = (1 << 30) - 1  # of one image
 MOST_CHANNELS = 4096  # of one head
 SAMPLES_TO_SORT = 1 << 19, 4  # in all, and for each cell of a head
@@ -50,7 +51,7 @@ def deformable_attention(
         elif points % 4:
             run(points, 1, True, out)
         else:
-            run(points // 4, 4, True, out)
+            run(points // GROUP, GROUP, True, out)
 
     return wf.Result(value.dtype, (images, queries, heads * channels)), fill
 

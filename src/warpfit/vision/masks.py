@@ -9,7 +9,8 @@ from warpfit.ops import moves
 from warpfit.vision.arguments import FLOATS, check_floats, image_size
 from warpfit.vision.device.images import Taps, clear, real_type, taps, whole
 
-GPU_BANDS = 32  # of a box's rows, each for one warp
+GPU_THREADS = 1 << 21  # that share the boxes, as far as those have pixels for them
+GPU_LANES = 32
 Size = int | tuple[int, int]
 
 
@@ -47,9 +48,11 @@ def _clear(out: Any, is_dense: bool) -> None:
     clear(out.reshape(-1)) if is_dense else moves.clear(out)
 
 
-def _each_pixel(count: wf.Int, window: Callable[..., Any], paint: Callable[..., None]) -> None:
-    """In a kernel. `window(n)` gives a box's rows and columns, each as a start and a stop, and what else `paint` needs."""
-    bands, lanes = (1, 1) if wf.this_chip.is_cpu else (GPU_BANDS, 32)
+def _each_pixel(shape: Any, window: Callable[..., Any], paint: Callable[..., None]) -> None:
+    """In a kernel. `window(n)` gives a box's rows and columns, as starts and stops, and more for `paint`."""
+    (count, height, _), is_cpu = shape, wf.this_chip.is_cpu
+    lanes = 1 if is_cpu else GPU_LANES
+    bands = 1 if is_cpu else min(max(GPU_THREADS // (lanes * max(count, 1)), 1), max(height, 1))
     for n, band, lane in wf.grid(count, bands, lanes):
         (top, bottom), (left, right), *facts = window(n)
         for y in range(top + band, bottom, bands):
@@ -99,7 +102,7 @@ def _mix(prototypes: wf.Array, coefficients: wf.Array, boxes: wf.Array, size: An
             total += logits.dtype(coefficients[n, k]) * logits.dtype(prototypes[k, y, x])
         logits[n, y, x] = total
 
-    _each_pixel(len(boxes), lambda n: [needed(k, *x) for k, x in enumerate(_cropped(boxes[n], size))], paint)
+    _each_pixel(logits.shape, lambda n: [needed(k, *x) for k, x in enumerate(_cropped(boxes[n], size))], paint)
 
 
 @wf.kernel(checked=False)
@@ -108,7 +111,7 @@ def _upsample(logits: wf.Array, boxes: wf.Array, out: wf.Array) -> None:
         down, across = _in_logits(logits, out.shape[1:], 0, y), _in_logits(logits, out.shape[1:], 1, x)
         out[n, y, x] = _bilinear(lambda i, j: logits[n, i, j], down, across) > 0
 
-    _each_pixel(len(boxes), lambda n: _cropped(boxes[n], out.shape[1:]), paint)
+    _each_pixel(out.shape, lambda n: _cropped(boxes[n], out.shape[1:]), paint)
 
 
 @wf.program
@@ -144,4 +147,4 @@ def _stretch(masks: wf.Array, boxes: wf.Array, threshold: float | None, out: wf.
         value = _bilinear(read, rows, columns)
         out[n, y, x] = value if threshold is None else value > real(threshold)
 
-    _each_pixel(len(boxes), window, paint)
+    _each_pixel(out.shape, window, paint)

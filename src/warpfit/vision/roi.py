@@ -15,7 +15,8 @@ from warpfit.vision.device.regions import Levels, Sampling
 
 MOST_LEVELS = 6
 MOST_SAMPLES = 1024  # a side, in a bin
-PIXELS_A_BIN = 5  # past this, copying the features to lie with their channels last costs more than it saves
+# Past so many, copying the features to lie with their channels last costs more than it saves.
+PIXELS_A_BIN, PIXELS_A_SEPARABLE_BIN = 5, 1
 
 Size = wf.Const[int | tuple[int, int]]
 
@@ -136,8 +137,9 @@ def _pooled(features: Any, boxes: wf.Array, sampling: Sampling, levels: Levels) 
     def fill(out: wf.Array) -> None:
         bins = boxes.shape[0] * sampling.size[0] * sampling.size[1]
         pixels = sum([x.shape[0] * x.shape[2] * x.shape[3] for x in features])
+        most = PIXELS_A_SEPARABLE_BIN if sampling.is_separable else PIXELS_A_BIN
         run = partial(pool, tuple(features), boxes, levels, sampling)
-        if any([wf.unit_axis(x) != 1 for x in features]) and pixels > PIXELS_A_BIN * bins:
+        if any([wf.unit_axis(x) != 1 for x in features]) and pixels > most * bins:
             run(False, False, out)
         elif first.shape[1] % 8:
             run(False, True, out)

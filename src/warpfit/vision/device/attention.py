@@ -72,8 +72,8 @@ class Points(NamedTuple):
     def sample(self, number: wf.Int, real: wf.DType) -> Any:
         """Here they are numbered head by head. Gives its place in the arrays, its query, its level and its spot."""
         images, queries, heads, levels, points = self.counts
-        image, head, query, own = position((images, heads, queries, levels * points), number)
-        place, level = self.first_of(image, query, head) + own, self.level(own // max(points, 1))
+        image, head, query, own = position((images, heads, queries, min(levels * points, len(self.weights))), number)
+        place, level = self.first_of(image, query, head) + own, self.level(own // max(min(points, len(self.weights)), 1))
         return place, (image, query, head), level, level.spot(*real(wf.load(self.locations, 2 * place, lanes=2)))
 
 
@@ -131,9 +131,9 @@ def attend_backward(
     (images, cells, heads, _), count, is_cpu = value.shape, len(weights), wf.this_chip.is_cpu
     points = points_of(value, shapes, starts, locations, weights, (images, gradient.shape[1], heads, len(starts), each))
     real = real_type(value.dtype)
-    sums = of_value if value.dtype == real else wf.scratch(real, (images, cells, heads, channels), zeroed=True)
-    if value.dtype == real:
-        clear(of_value.reshape(-1))
+    flat = of_value.reshape(-1) if value.dtype == real else wf.scratch(real, of_value.size)
+    sums = flat.reshape(images, cells, heads, channels)
+    clear(flat)
     order = _by_cell(points, count) if sorts and not (is_cpu or deterministic) else None
     team, threads = (1, 1) if is_cpu else (min(TEAM, wf.warp_size), BLOCK)
     rounds = count // max(images * heads, 1) if is_cpu else 1 if order is None else SORTED_ROUNDS
@@ -142,7 +142,7 @@ def attend_backward(
         gradient, value, points, order, rounds, team, channels, sums, of_locations, of_weights
     )
     if value.dtype != real:
-        convert(sums.reshape(-1), of_value.reshape(-1))
+        convert(flat, of_value.reshape(-1))
 
 
 def _by_cell(points: Points, count: wf.Int) -> Any:
@@ -208,8 +208,9 @@ def _attend_backward(
     held = Held(*[wf.int32(0)] * 5)
     each_vector(held, take_up)
     for k in range(rounds):
-        wanted = (number * rounds + k) * team + member
-        chosen = min(wanted, count - 1) if order is None else min(int(order[min(wanted, count - 1)]), count - 1)
+        wanted = (number * max(rounds, 0) + k) * team + member
+        last = max(count - 1, 0)
+        chosen = min(wanted if order is None else int(order[min(wanted, last)]), last)
         place, (image, query, head), level, spot = points.sample(chosen, real)
         weight, inside = real(points.weights[place]), bits_of(spot.inside) if wanted < count else 0
         mine = Held(*[wf.int32(x) for x in (image, head, spot.first, spot.width, inside)])

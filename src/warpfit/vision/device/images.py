@@ -48,7 +48,10 @@ def _add_four(row: wf.Array, values: Any) -> None:
 
 
 def add_channels(row: wf.Array, first: wf.Int, values: wf.Vector, lanes: int) -> None:
-    """A CPU's atomic sums are slow, so there the caller gives each thread its own channels."""
+    """A CPU's atomic sums are slow, so there the caller gives each thread its own channels.
+
+    Four go in one instruction where the row's length is known to be a multiple of four.
+    """
     if wf.this_chip.is_cpu:
         wf.store(row, first, wf.load(row, first, lanes=lanes) + values)
     elif lanes == 1:
@@ -76,10 +79,10 @@ def convert(x: wf.Array, out: wf.Array) -> None:
         out[len(out) - 1 - i] = x[len(out) - 1 - i]
 
 
-def channels_last(dtype: wf.DType, shape: Any, lanes: int, zeroed: bool = False) -> Any:
-    """Scratch of shape (N, C, H, W), where `lanes` divides C."""
+def channels_last(flat: wf.Array, shape: Any, lanes: int) -> Any:
+    """A view of shape (N, C, H, W), which shows the compiler that `lanes` divides C."""
     images, channels, height, width = shape
-    return wf.moveaxis(wf.scratch(dtype, (images, height, width, channels // lanes * lanes), zeroed), 3, 1)
+    return wf.moveaxis(flat.reshape(images, height, width, channels // lanes * lanes), 3, 1)
 
 
 def copy_images(x: wf.Array, out: wf.Array) -> None:

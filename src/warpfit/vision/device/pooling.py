@@ -4,6 +4,7 @@ Neighbouring threads take neighbouring vectors of channels, so features are firs
 channels last. Where there are too few boxes to pay for that, neighbouring threads take neighbouring bins.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from warpfit.vision.device.images import add_channels, channels_last, clear, cop
 from warpfit.vision.device.regions import Levels, Region, Sampling, region
 
 BINS = 49  # of a tile: 7 x 7 is one, and 14 x 14 four
-GPU_VECTORS, GPU_BIN_THREADS = 16, 14
+GPU_TILING = 32, 16, 14
+CHANNELS_A_WARP = 16
 
 
 class Tiling(NamedTuple):
@@ -54,7 +56,7 @@ def _tiling(lanes: int, lies_last: bool) -> Tiling:
         return Tiling(lanes, 64 // lanes)
     if not lies_last:
         return Tiling(1, 64, 4, BINS, is_across_bins=True)
-    return Tiling(lanes, GPU_VECTORS, GPU_VECTORS, GPU_BIN_THREADS)
+    return Tiling(lanes, *GPU_TILING)
 
 
 def _lanes(dtype: wf.DType, is_whole: bool) -> int:
@@ -74,13 +76,17 @@ def pool(
     lanes = _lanes(features[0].dtype, in_vectors)
     features = [_last(x, lanes) if copies and x.unit_axis != 1 else x for x in features]
     lies_last = all(x.unit_axis == 1 for x in features)
+    if sampling.is_separable and not (lies_last or wf.this_chip.is_cpu or wf.warp_size < 16):
+        warps = math.prod(_rows_counts(out.shape, sampling))
+        _pool_by_rows[wf.ceil_div(warps, 4), 4 * wf.warp_size](features, boxes, levels, sampling, out)
+        return
     tiling = _tiling(lanes if lies_last else 1, lies_last)
     slabs, count, pieces = tiling.counts(out.shape, sampling)
     _pool[slabs * count * pieces, tiling.threads](features, boxes, levels, sampling, tiling, out)
 
 
-def _last(x: wf.Array, lanes: int) -> Any:
-    copy = channels_last(x.dtype, x.shape, lanes)
+def _last(x: Any, lanes: int) -> Any:
+    copy = channels_last(wf.scratch(x.dtype, x.size), x.shape, lanes)
     copy_images(x, copy)
     return copy
 
@@ -123,6 +129,43 @@ def _pool(
                 out[(box, channel, *divmod(bin, sampling.size[1]))] = tile[divmod(k, BINS)]
 
 
+def _rows_counts(shape: Any, sampling: Sampling) -> Any:
+    """Of slabs, boxes, and a warp's tiles down and across a box."""
+    (rows, columns), across = sampling.size, wf.warp_size // (2 * sampling.ratio)
+    return wf.ceil_div(shape[1], CHANNELS_A_WARP), shape[0], wf.ceil_div(rows, min(across, 7)), wf.ceil_div(columns, across)
+
+
+@wf.kernel(checked=False, fma=True)
+def _pool_by_rows(features: Any, boxes: wf.Array, levels: Levels, sampling: wf.Const[Sampling], out: Any) -> None:
+    """For features that lie in rows. Each lane has one of the columns that are sampled, and sums down it."""
+    counts, (rows, columns), taps = _rows_counts(out.shape, sampling), sampling.size, 2 * sampling.ratio
+    number, across = 4 * wf.block_idx.x + wf.warp_idx, wf.warp_size // taps
+    if number >= math.prod(counts):
+        return
+    (slab, box, top, left), (bin, tap) = position(counts, min(number, 2**31 - 1)), divmod(wf.lane_idx, taps)
+    real, down = real_type(out.dtype, boxes.dtype), min(across, 7)
+    level, j = levels.of(boxes[box], real, len(features)), left * across + bin
+    for k, x in enumerate(features):
+        if k == level:
+            here = region(boxes[box], real(levels.scale) * 0.5**k, x.shape, sampling)
+            row, of_row = here.pixels(0, top * down + bin)[tap]
+            column, of_column = here.pixels(1, j)[tap]
+            of_column = of_column * here.share if here.is_proper and j < columns else 0
+            ys = [wf.shuffle((wf.int32(row), of_row), lane) for lane in range(down * taps)]
+            for channel in range(slab * CHANNELS_A_WARP, min((slab + 1) * CHANNELS_A_WARP, out.shape[1])):
+                line = x[here.image, channel, :, column]
+                terms = [weight * real(line[y] if weight and of_column else 0) for y, weight in ys]
+                sums = [_of_team(of_column * wf.add_n(terms[i * taps :][:taps]), taps) for i in range(down)]
+                for first in wf.unroll(range(0, down, taps)):
+                    i = first + tap
+                    if i < down and top * down + i < rows and j < columns:
+                        out[box, channel, top * down + i, j] = sums[first : first + taps][i - first]
+
+
+def _of_team(value: wf.Float, team: int) -> wf.Float:
+    return value if team == 1 else _of_team(value + wf.shuffle_xor(value, team // 2), team // 2)
+
+
 def _zeros(dtype: wf.DType, lanes: int) -> wf.Vector:
     return wf.vector(*[dtype(0)] * lanes)
 
@@ -142,9 +185,9 @@ def unpool(
     """The gradient of one of `count` levels. `out` is dense."""
     real, lanes = real_type(out.dtype), _lanes(wf.float32, in_vectors)
     is_direct = out.dtype == real and out.unit_axis == 1
-    sums = out if is_direct else channels_last(real, out.shape, lanes, zeroed=True)
-    if is_direct:
-        clear(wf.moveaxis(out, 1, 3).reshape(-1))
+    flat = wf.moveaxis(out, 1, 3).reshape(-1) if is_direct else wf.scratch(real, out.size)
+    clear(flat)
+    sums = channels_last(flat, out.shape, lanes)
     tiling = _tiling(lanes, lies_last=True)
     slabs, boxes_count, pieces = tiling.counts(gradient.shape, sampling)
     blocks, run = (slabs, boxes_count * pieces) if wf.this_chip.is_cpu else (slabs * boxes_count * pieces, 1)

@@ -21,6 +21,11 @@ class Sampling(NamedTuple):
     aligned: bool
     turn: int = 0  # 0 for upright boxes, and else the sign of their angles
 
+    @property
+    def is_separable(self) -> bool:
+        """Whether a bin's pixels are those of a few rows and columns."""
+        return 0 < self.ratio <= MOST_MERGED and not self.turn
+
 
 class Levels(NamedTuple):
     """Which of a pyramid's features serve a box, as in the paper on feature pyramid networks."""
@@ -96,13 +101,16 @@ class Region(NamedTuple):
         real = self.down.bin.dtype
         return 1 / max(real(self.down.samples) * real(self.across.samples), 1)
 
+    def pixels(self, axis: int, bin: wf.Int) -> Any:
+        """The rows or the columns of a bin, each with its weight."""
+        side, extent = (self.down, self.across)[axis], self.extents[axis]
+        return _merged([tap for k in range(self.sampling.ratio) for tap in _weighted(side.at(bin, k), extent)])
+
     def fold(self, i: wf.Int, j: wf.Int, step: Step, total: Any) -> Any:
         """Over the pixels of one bin. Their weights, of which some are 0, are for its sum."""
-        (height, width), ratio = self.extents, self.sampling.ratio
-        if 0 < ratio <= MOST_MERGED and not self.sampling.turn:
-            ys = [tap for k in range(ratio) for tap in _weighted(self.down.at(i, k), height)]
-            xs = [tap for k in range(ratio) for tap in _weighted(self.across.at(j, k), width)]
-            return _over(_merged(ys), _merged(xs), step, total)
+        if self.sampling.is_separable:
+            return _over(self.pixels(0, i), self.pixels(1, j), step, total)
+        height, width = self.extents
         for row in self.down.samples_in(i):
             for column in self.across.samples_in(j):
                 y, x = self.down.at(i, row), self.across.at(j, column)
