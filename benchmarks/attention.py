@@ -13,10 +13,16 @@ import warpfit as wf
 
 HEADS, CHANNELS, POINTS = 8, 32, 4
 ENCODER, DECODER = [(100, 167), (50, 84), (25, 42), (13, 21)], [(80, 80), (40, 40), (20, 20)]
-CASES = {"Encoder": (2, ENCODER, None), "Decoder, batch 1": (1, DECODER, 300), "Decoder, batch 16": (16, DECODER, 300)}
+CASES = {
+    "Encoder": (2, ENCODER, None),
+    "Decoder, batch 1": (1, DECODER, 300),
+    "Decoder, batch 16": (16, DECODER, 300),
+}
 
 
-def inputs(batch: int, levels: list[tuple[int, int]], queries: int | None, dtype: torch.dtype) -> list[torch.Tensor]:
+def inputs(
+    batch: int, levels: list[tuple[int, int]], queries: int | None, dtype: torch.dtype
+) -> list[torch.Tensor]:
     """An encoder has a query at each cell. Points lie a normal 2.5 cells from their query."""
     shapes = torch.tensor(levels)
     cells = shapes.prod(1)
@@ -60,7 +66,9 @@ def main() -> None:
         for dtype in (torch.float32, torch.float16):
             times = compare(mmcv, [x.cuda() for x in inputs(*case, dtype)])
             ratios.append([min(x[:2]) / x[2] for x in times])
-            cells = [[*(f"{us:,.0f}" for us in x), f"{y:.2f}"] for x, y in zip(times, ratios[-1], strict=True)]
+            cells = [
+                [*(f"{us:,.0f}" for us in x), f"{y:.2f}"] for x, y in zip(times, ratios[-1], strict=True)
+            ]
             print_row(name, str(dtype).removeprefix("torch."), *cells[0], *cells[1])
     means = [statistics.geometric_mean(x) for x in zip(*ratios, strict=True)]
     print("\nThe geometric means of the speed-ups are {:.2f} and {:.2f}.".format(*means))

@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import argument_parser, backward_of, median_device_us, median_wall_us, print_header, print_row, timed_once
+from harness import (
+    argument_parser,
+    backward_of,
+    median_device_us,
+    median_wall_us,
+    print_header,
+    print_row,
+    timed_once,
+)
 
 import warpfit as wf
 

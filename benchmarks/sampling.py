@@ -14,12 +14,18 @@ from torch.nn.functional import interpolate
 import warpfit as wf
 
 IMAGE = 800, 1216
-ROWS = [(count, size, dtype) for count, size in ((1024, 7), (256, 14)) for dtype in (torch.float32, torch.float16)]
+ROWS = [
+    (count, size, dtype) for count, size in ((1024, 7), (256, 14)) for dtype in (torch.float32, torch.float16)
+]
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
 def timed(device: str, *calls: Callable[[], Any]) -> list[float]:
-    return median_device_us(*calls, flush_bytes=1 << 31) if device == "cuda" else [median_wall_us(x, device) for x in calls]
+    return (
+        median_device_us(*calls, flush_bytes=1 << 31)
+        if device == "cuda"
+        else [median_wall_us(x, device) for x in calls]
+    )
 
 
 def random_boxes(count: int, image: tuple[int, int], device: str) -> torch.Tensor:
@@ -51,7 +57,9 @@ def plain_roi_align(x: wf.Array, boxes: wf.Array, out: wf.Array) -> None:
 
 
 def by_plain_kernel(x: torch.Tensor, boxes: torch.Tensor, size: int) -> torch.Tensor:
-    plain_roi_align(x, boxes, out := x.new_empty(len(boxes), size, size, x.shape[1]).permute(0, 3, 1, 2).detach())
+    plain_roi_align(
+        x, boxes, out := x.new_empty(len(boxes), size, size, x.shape[1]).permute(0, 3, 1, 2).detach()
+    )
     return out
 
 
@@ -65,22 +73,41 @@ def one_level(device: str) -> None:
     columns += ["torchvision, backward", "warpfit", "Speed-up", "Deterministic", "Derived adjoint"]
     print_header("RoIAlign, in µs.", device, [f"torchvision {torchvision.__version__}"], columns)
     for count, size, dtype in ROWS[:: 1 if device == "cuda" else 4]:
-        boxes = torch.cat([torch.randint(2, (count, 1), device=device), random_boxes(count, IMAGE, device)], 1)
+        boxes = torch.cat(
+            [torch.randint(2, (count, 1), device=device), random_boxes(count, IMAGE, device)], 1
+        )
         for layout in LAYOUTS:
             x, options = features(8, dtype, layout, device), (size, 1 / 8, 2, True)
-            theirs = partial(torchvision.ops.roi_align, boxes=boxes.to(dtype), output_size=size, spatial_scale=1 / 8, sampling_ratio=2, aligned=True)
+            theirs = partial(
+                torchvision.ops.roi_align,
+                boxes=boxes.to(dtype),
+                output_size=size,
+                spatial_scale=1 / 8,
+                sampling_ratio=2,
+                aligned=True,
+            )
             ours = lambda x: wf.roi_align(x, boxes, *options)  # noqa: B023, E731
             gradient, exact = torch.randn_like(ours(x)), partial(theirs, boxes=boxes)
-            backward = [backward_of(f, [x], gradient) for f in (theirs, ours, partial(by_plain_kernel, boxes=boxes, size=size))]
+            backward = [
+                backward_of(f, [x], gradient)
+                for f in (theirs, ours, partial(by_plain_kernel, boxes=boxes, size=size))
+            ]
             assert_near(ours(x), exact(x.float()))
             for call in backward[1:]:
                 assert_near(call()[0], backward_of(exact, [x.float()], gradient.float())()[0])
-            forward_us, backward_us = timed(device, partial(theirs, x), partial(ours, x)), timed(device, *backward)
+            forward_us, backward_us = (
+                timed(device, partial(theirs, x), partial(ours, x)),
+                timed(device, *backward),
+            )
             torch.use_deterministic_algorithms(True)
             torch.utils.deterministic.fill_uninitialized_memory = False
             (fixed_us,) = timed(device, backward[1])
             torch.use_deterministic_algorithms(False)
-            cells = [cell for a, b, *_ in (forward_us, backward_us) for cell in (f"{a:,.0f}", f"{b:,.0f}", f"{a / b:.1f}")]
+            cells = [
+                cell
+                for a, b, *_ in (forward_us, backward_us)
+                for cell in (f"{a:,.0f}", f"{b:,.0f}", f"{a / b:.1f}")
+            ]
             name = f"{count:,}, {size} x {size}", str(dtype).removeprefix("torch."), layout
             print_row(*name, *cells, f"{fixed_us:,.0f}", f"{backward_us[2]:,.0f}")
 
@@ -96,7 +123,9 @@ def pyramid(device: str) -> None:
             levels = {str(k): features(4 << k, dtype, layout, device) for k in range(4)}
             ours = partial(wf.pyramid_roi_align, [*levels.values()], boxes, size, 0.25, 2)
             assert_near(ours(), pooler({k: x.float() for k, x in levels.items()}, each, [IMAGE] * 2))
-            theirs_us, us = timed(device, partial(pooler, levels, [x.to(dtype) for x in each], [IMAGE] * 2), ours)
+            theirs_us, us = timed(
+                device, partial(pooler, levels, [x.to(dtype) for x in each], [IMAGE] * 2), ours
+            )
             name = f"{count:,}, {size} x {size}", str(dtype).removeprefix("torch."), layout
             print_row(*name, f"{theirs_us:,.0f}", f"{us:,.0f}", f"{theirs_us / us:.1f}")
 
@@ -104,7 +133,10 @@ def pyramid(device: str) -> None:
 def in_pytorch(prototypes: torch.Tensor, coefficients: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
     """The crop is by rows and by columns, and in place, so that no more than bools are made."""
     logits = (coefficients @ prototypes.flatten(1)).view(1, -1, 160, 160)
-    masks, at = interpolate(logits, (640, 640), mode="bilinear")[0] > 0, torch.arange(640, device=boxes.device)
+    masks, at = (
+        interpolate(logits, (640, 640), mode="bilinear")[0] > 0,
+        torch.arange(640, device=boxes.device),
+    )
     masks &= ((boxes[:, 0, None] <= at) & (at < boxes[:, 2, None]))[:, None]
     masks &= ((boxes[:, 1, None] <= at) & (at < boxes[:, 3, None]))[:, :, None]
     return masks
@@ -112,7 +144,12 @@ def in_pytorch(prototypes: torch.Tensor, coefficients: torch.Tensor, boxes: torc
 
 def masks(device: str) -> None:
     torch.set_num_threads(1)
-    print_header("Masks of 640 x 640 from 32 prototypes, in µs.", device, [], ["Masks", "PyTorch", "warpfit", "Speed-up"])
+    print_header(
+        "Masks of 640 x 640 from 32 prototypes, in µs.",
+        device,
+        [],
+        ["Masks", "PyTorch", "warpfit", "Speed-up"],
+    )
     for count in (20, 300):
         args = torch.randn(32, 160, 160, device=device), torch.randn(count, 32, device=device)
         args += (random_boxes(count, (640, 640), device),)

@@ -17,21 +17,23 @@ def multiply_tiles(a: wf.Array, b: wf.Array, bias: wf.Array, out: wf.Array) -> N
     top, left = wf.warp_idx % (ROWS // WARP[0]) * WARP[0], wf.warp_idx // (ROWS // WARP[0]) * WARP[1]
     total = wf.matrix.zeros(wf.float32, WARP)
 
-    def fetch(tile: wf.Int) -> None:
+    def fetch(tile: wf.Int, stage: int) -> None:
         if tile * depth < len(b):
-            wf.block_copy_async(a_tiles[tile % stages], a, (row, tile * depth))
-            wf.block_copy_async(b_tiles[tile % stages], b, (tile * depth, column))
+            wf.block_copy_async(a_tiles[stage], a, (row, tile * depth))
+            wf.block_copy_async(b_tiles[stage], b, (tile * depth, column))
         wf.wait_for_copies(pending=stages - 2)
 
-    for tile in range(stages - 1):
-        fetch(tile)
-    for tile in range(wf.ceil_div(len(b), depth)):
-        wf.barrier()
-        for k in wf.unroll(range(0, depth, step)):
-            mine = wf.matrix.load_left(a_tiles[tile % stages], (top, k), (WARP[0], step))
-            theirs = wf.matrix.load_right(b_tiles[tile % stages], (k, left), (step, WARP[1]))
-            wf.matrix.multiply_add(mine, theirs, total)
-        fetch(tile + stages - 1)
+    for stage in range(stages - 1):
+        fetch(stage, stage)
+    for first in range(0, wf.ceil_div(len(b), depth), stages):
+        for stage in wf.unroll(range(stages)):  # so that the places in shared memory are constants
+            wf.barrier()
+            if (first + stage) * depth < len(b):
+                for k in range(0, depth, step):
+                    mine = wf.matrix.load_left(a_tiles[stage], (top, k), (WARP[0], step))
+                    theirs = wf.matrix.load_right(b_tiles[stage], (k, left), (step, WARP[1]))
+                    wf.matrix.multiply_add(mine, theirs, total)
+            fetch(first + stage + stages - 1, (stage - 1) % stages)
 
     wf.matrix.apply(total, lambda x, _, j: wf.relu(x + bias[min(column + left + j, len(bias) - 1)]))
     wf.matrix.store(out, (row + top, column + left), total)

@@ -20,10 +20,15 @@ def roi_matrix(row, shape, size, scale, ratio, aligned, turn=0):
     width, height = (width, height) if aligned else (max(width, 1), max(height, 1))
     centre = np.array([a, b] if turn else [a + width / 2, b + height / 2]) - 0.5 * aligned
     cos, sin = (f(turn * float(row[-1])) for f in (math.cos, math.sin))
-    counts = [ratio if ratio > 0 else max(math.ceil(x / n), 0) for x, n in zip((height, width), size, strict=True)]
+    counts = [
+        ratio if ratio > 0 else max(math.ceil(x / n), 0) for x, n in zip((height, width), size, strict=True)
+    ]
     weights = np.zeros((*size, *shape))
     for i, j in np.ndindex(size[0] * counts[0], size[1] * counts[1]):
-        v, u = height * ((i + 0.5) / (size[0] * counts[0]) - 0.5), width * ((j + 0.5) / (size[1] * counts[1]) - 0.5)
+        v, u = (
+            height * ((i + 0.5) / (size[0] * counts[0]) - 0.5),
+            width * ((j + 0.5) / (size[1] * counts[1]) - 0.5),
+        )
         for y, down in _pixels(centre[1] + v * cos - u * sin, shape[0]):
             for x, across in _pixels(centre[0] + v * sin + u * cos, shape[1]):
                 weights[i // counts[0], j // counts[1], y, x] += down * across / math.prod(counts)
@@ -31,14 +36,18 @@ def roi_matrix(row, shape, size, scale, ratio, aligned, turn=0):
 
 
 def roi_align(features, boxes, size, *options):
-    each = [(roi_matrix(x, features.shape[2:], size, *options), features[int(x[0])].astype(float)) for x in boxes]
+    each = [
+        (roi_matrix(x, features.shape[2:], size, *options), features[int(x[0])].astype(float)) for x in boxes
+    ]
     return np.stack([np.einsum("ijyx,cyx->cij", *pair) for pair in each])
 
 
 def roi_align_gradient(gradient, shape, boxes, *options):
     total = np.zeros(shape)
     for row, own in zip(boxes, gradient.astype(float), strict=True):
-        total[int(row[0])] += np.einsum("ijyx,cij->cyx", roi_matrix(row, shape[2:], own.shape[1:], *options), own)
+        total[int(row[0])] += np.einsum(
+            "ijyx,cij->cyx", roi_matrix(row, shape[2:], own.shape[1:], *options), own
+        )
     return total
 
 

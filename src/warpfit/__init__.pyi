@@ -182,7 +182,6 @@ from .plan import (
 from .tuning.autotune import autotune as autotune
 from .vision.attention import deformable_attention as deformable_attention
 from .vision.masks import assemble_masks as assemble_masks, paste_masks as paste_masks
-from .vision.roi import pyramid_roi_align as pyramid_roi_align, roi_align as roi_align, roi_align_rotated as roi_align_rotated
 from .vision.merging import merge_boxes as merge_boxes, merge_boxes_padded as merge_boxes_padded
 from .vision.multiclass import multiclass_nms as multiclass_nms
 from .vision.nms import (
@@ -195,4 +194,9 @@ from .vision.nms import (
     suppress_padded as suppress_padded,
 )
 from .vision.pairs import box_iou as box_iou
+from .vision.roi import (
+    pyramid_roi_align as pyramid_roi_align,
+    roi_align as roi_align,
+    roi_align_rotated as roi_align_rotated,
+)
 from .vision.soft import soft_nms as soft_nms, soft_nms_padded as soft_nms_padded

@@ -14,6 +14,10 @@ def larger(a, b):
     return max(a, b)
 
 
+def image(boxes):
+    return wf.ravel(boxes)[:40].reshape(1, 2, 4, 5)
+
+
 CALLS = {
     "nms": lambda b, s, c: wf.nms(b, s, 0.3, max_detections=200),
     "batched_nms": lambda b, s, c: wf.batched_nms(b, s, c, 0.3),
@@ -31,6 +35,14 @@ CALLS = {
     "merge_boxes": lambda b, s, c: wf.merge_boxes(b, s, 0.3, measure="ios"),
     "merge_boxes_padded": lambda b, s, c: wf.merge_boxes_padded(b, s, 0.3, idxs=c, combine="average"),
     "box_iou": lambda b, s, c: wf.box_iou(b[1:], b[:-1], paired=True, measure="probiou"),
+    "roi_align": lambda b, s, c: wf.roi_align(image(b), s[:10].reshape(2, 5), 2, 4.0, 2),
+    "roi_align_rotated": lambda b, s, c: wf.roi_align_rotated(image(b), s[:6].reshape(1, 6), (2, 3)),
+    "deformable_attention": lambda b, s, c: wf.deformable_attention(
+        wf.ravel(b)[:40].reshape(1, 10, 2, 2), c[:2].reshape(1, 2), c[2:3], s[:8].reshape(1, 1, 2, 1, 2, 2),
+        s[:4].reshape(1, 1, 2, 1, 2),
+    ),
+    "assemble_masks": lambda b, s, c: wf.assemble_masks(image(b)[0], s[:4].reshape(2, 2), b[:2], (9, 60)),
+    "paste_masks": lambda b, s, c: wf.paste_masks(image(b)[0], b[:2], (9, 60)),
     "sum": lambda b, s, c: (wf.sum(c), wf.sum(b, 0)),
     "max": lambda b, s, c: (wf.max(b, -1), wf.max(b, (0, 1), keepdims=True)),
     "min": lambda b, s, c: wf.min(b.T),

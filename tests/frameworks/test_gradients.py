@@ -161,7 +161,11 @@ def softmax(x, y):
 
 def layer_norm(x, y):
     centred = x - x.mean(-1, keepdims=True)
-    return centred * wf.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * y + y, centred.min(0), x > 0
+    return (
+        centred * wf.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * y + y,
+        centred.min(0),
+        x > 0,
+    )
 
 
 def sliced(x, y):
@@ -179,7 +183,17 @@ def chosen(x, y):
     return wf.where(x > 0, wf.sqrt(x) * wf.log(x), wf.maximum(x, y) + wf.relu(y) ** 3) + 2**y + wf.floor(x)
 
 
-FUSED = [softmax, layer_norm, sliced, looked_up, chosen]
+def shifted(x, y):
+    first, second, third = (x - (x + k).max(-1, keepdims=True) for k in range(3))
+    tempered = wf.exp(first / y[0])
+    cancelled = (
+        tempered / tempered.sum(-1, keepdims=True),
+        second - wf.log(wf.exp(second).sum(-1, keepdims=True)),
+    )
+    return *cancelled, wf.exp(third) / wf.exp(third).sum(0, keepdims=True)
+
+
+FUSED = [shifted, softmax, layer_norm, sliced, looked_up, chosen]
 
 
 @pytest.mark.parametrize("function", FUSED)
@@ -197,7 +211,9 @@ def assert_twice_differentiable(function, arrays):
 
 
 def total(results):
-    return sum((x * torch.arange(1, x.numel() + 1, device=x.device).view(x.shape)).sum() for x in floats(results))
+    return sum(
+        (x * torch.arange(1, x.numel() + 1, device=x.device).view(x.shape)).sum() for x in floats(results)
+    )
 
 
 def assert_same_when_compiled(call, arrays, **tolerances):
@@ -226,7 +242,10 @@ def test_softmax_in_one_launch_each_way(device, dtype):
     found = wf.fuse(softmax)(x, 1.0)
     expected = torch.autograd.grad(x.double().softmax(-1), x, gradient.double())
     assert_close(torch.autograd.grad(found, x, gradient), expected)
-    assert len(wf.fuse(softmax).backward.compile(((x, 1.0), {}), [gradient], [0], False, target="sm_90").kernels) == 1
+    assert (
+        len(wf.fuse(softmax).backward.compile(((x, 1.0), {}), [gradient], [0], False, target="sm_90").kernels)
+        == 1
+    )
 
 
 # Operators
@@ -238,7 +257,11 @@ CALLS = {
     "cumsum": lambda x: (wf.cumsum(x), wf.cumsum(x, -1), *wf.cumsum(x, 1, True, True)),
     "sort": lambda x: (wf.sort(x), wf.sort(x, 0, True), wf.sort(x, None), *wf.sort_pairs(x, x * x, 1)),
     "topk": lambda x: (wf.topk(x, 2).values, *wf.topk(x, 1, 1, False), wf.topk(x, 4, None).values),
-    "compress": lambda x: (wf.compress(x > 0, x), wf.compress(x[0, 0] > 0, x, 2), *wf.compress_padded(x[0, 0] > 0, x, -1)),
+    "compress": lambda x: (
+        wf.compress(x > 0, x),
+        wf.compress(x[0, 0] > 0, x, 2),
+        *wf.compress_padded(x[0, 0] > 0, x, -1),
+    ),
 }
 
 
@@ -247,7 +270,10 @@ def test_an_array_operator(device, name):
     arrays = leaves(device, (2, 3, 5))
     assert_twice_differentiable(CALLS[name], arrays)
     assert_same_when_compiled(CALLS[name], arrays)
-    assert_close(torch.func.grad(lambda x: total(CALLS[name](x)))(*arrays), *torch.autograd.grad(total(CALLS[name](*arrays)), arrays))
+    assert_close(
+        torch.func.grad(lambda x: total(CALLS[name](x)))(*arrays),
+        *torch.autograd.grad(total(CALLS[name](*arrays)), arrays),
+    )
 
 
 def test_ties_share_an_extremes_gradient():
@@ -279,13 +305,22 @@ def test_your_own_operator_with_and_without_a_rule(device):
 
 def test_the_same_bits_on_every_run(device, deterministic):
     (x,), index = leaves(device, 9, dtype=torch.float32), torch.randint(9, (200_000,), device=device)
-    weights, look_up = torch.randn(200_000, device=device), wf.fuse(lambda x, k: wf.compute(k.shape, lambda i: x[k[i]]))
+    weights, look_up = (
+        torch.randn(200_000, device=device),
+        wf.fuse(lambda x, k: wf.compute(k.shape, lambda i: x[k[i]])),
+    )
 
     def gradients(order):
-        scatter(x, index[order][:199_998].view(-1, 9).contiguous().view(-1), out := torch.zeros(4, device=device))
-        return torch.autograd.grad(look_up(x, index[order]), x, weights[order]), torch.autograd.grad(out.sum(), x)
+        scatter(
+            x, index[order][:199_998].view(-1, 9).contiguous().view(-1), out := torch.zeros(4, device=device)
+        )
+        return torch.autograd.grad(look_up(x, index[order]), x, weights[order]), torch.autograd.grad(
+            out.sum(), x
+        )
 
     first, again, shuffled = (gradients(x) for x in (slice(None), slice(None), torch.randperm(200_000)))
     assert_close(first, again, rtol=0, atol=0)
     assert_close(first[0], shuffled[0], rtol=0, atol=0)
-    assert_close(first[0][0], torch.zeros(9, device=device).double().index_add(0, index, weights.double()).float())
+    assert_close(
+        first[0][0], torch.zeros(9, device=device).double().index_add(0, index, weights.double()).float()
+    )

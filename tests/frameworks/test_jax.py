@@ -150,8 +150,7 @@ def test_vmap_scan_x64_and_gradients_through_indices():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda b, s: jax.grad(wf.sum)(s), "no backward pass"),
-        (lambda b, s: jax.grad(wf.fuse(lambda x: x.sum()))(s), "no backward pass"),
+        (lambda b, s: jax.grad(lambda x: wf.soft_nms_padded(b, x)[1].sum())(s), "no backward rule"),
         (
             lambda b, s: jax.jit(lambda x: first_doubled(x, None))(s),
             "being traced by JAX.*declare a @wf.operator",
@@ -177,3 +176,42 @@ def test_a_thread_local_capture_survives_jaxs_threads(capture):
     x += 2
     graph.replay()
     assert total == 18
+
+
+@wf.fuse
+def smoothed(x, gain):
+    weights = wf.exp(x - x.max(-1, keepdims=True))
+    moved = wf.compute(x.shape, lambda i, j: weights[i, wf.maximum(j - 1, 0)])
+    return (moved * gain / weights.sum(-1, keepdims=True))[:, 1::2], x > 0
+
+
+def smoothed_in_jax(x, gain):
+    return (jax.nn.softmax(x)[:, np.maximum(np.arange(x.shape[1]) - 1, 0)] * gain)[:, 1::2]
+
+
+DIFFERENTIATED = {
+    "fused": (lambda x: smoothed(x, x[0])[0], lambda x: smoothed_in_jax(x, x[0])),
+    "reductions": (lambda x: wf.sum(x, 0) * wf.max(x) + wf.mean(x), lambda x: x.sum(0) * x.max() + x.mean()),
+    "cumsum": (lambda x: wf.cumsum(x, 1), lambda x: x.cumsum(1)),
+    "topk": (lambda x: wf.topk(wf.sort(x, 0), 2).values, lambda x: jax.lax.top_k(x.sort(0), 2)[0]),
+    "compress": (lambda x: wf.compress_padded(x[0] > 0.5, x, 1)[0], lambda x: x * (x[0] > 0.5)),
+    "roi_align": (
+        lambda x: wf.roi_align(x[None, None], np.float32([[0, 0, 0, 5, 3]]), (3, 5), aligned=True),
+        lambda x: x,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DIFFERENTIATED)
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_gradients(name, wrap):
+    x = jax.numpy.asarray(np.random.default_rng(0).random((3, 5), np.float32))
+    found, expected = (wrap(jax.grad(lambda y, f=f: (f(y) ** 3).sum()))(x) for f in DIFFERENTIATED[name])
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_a_second_derivative():
+    x = jax.numpy.asarray(np.random.default_rng(0).random((3, 5), np.float32))
+    first = [jax.grad(lambda y, f=f: (f(y) ** 3).sum()) for f in DIFFERENTIATED["fused"]]
+    found, expected = (jax.grad(lambda y, f=f: (f(y) ** 2).sum())(x) for f in first)
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-7)

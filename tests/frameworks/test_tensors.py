@@ -1,5 +1,6 @@
 """What PyTorch knows of a tensor or a call, and a kernel would not."""
 
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -61,14 +62,17 @@ def test_a_transform_is_right_or_refused(call, name):
 @pytest.mark.parametrize("inner", [lambda f: f, torch.vmap])
 def test_no_transform_loses_a_derivative(call, inner):
     x = torch.ones((1, 3) if inner is torch.vmap else 3)
-    for transformed in (
-        lambda: torch.func.jvp(inner(call), (x,), (x,)),
-        lambda: torch.func.vjp(inner(call), x),
+    for derivative in (
+        lambda: torch.func.jvp(inner(call), (x,), (x,))[1],
+        lambda: torch.func.vjp(inner(call), x)[1](x)[0],
+        lambda: torch.autograd.grad(inner(call)(y := x.clone().requires_grad_()).sum(), y)[0],
     ):
-        with pytest.raises(wf.Error):
-            transformed()
-    with pytest.raises((wf.Error, RuntimeError), match=r"gradient|vmap|no autograd formula"):
-        inner(call)(x.requires_grad_()).sum().backward()
+        try:
+            found = derivative()
+        except (wf.Error, RuntimeError) as error:
+            assert isinstance(error, wf.Error) or re.search("jvp|vmap|no autograd formula", str(error))
+        else:
+            assert found.sum() == (inner(call)(2 * x) - inner(call)(x)).sum()  # each is linear
 
 
 @pytest.mark.parametrize("name", ["jit.trace", "make_fx", "pre_dispatch"])

@@ -53,6 +53,13 @@ CALLS = {
     "merge_boxes": lambda f, b, s, c: f(b, s, 0.5, measure="ios"),
     "merge_boxes_padded": lambda f, b, s, c: f(b, s, 0.5, idxs=c, combine="average"),
     "box_iou": lambda f, b, s, c: f(b, b[:7], box_format="xywh"),
+    "roi_align": lambda f, b, s, c: f(b.view(1, 2, -1, 4), s.view(-1, 5), (2, 3), 3.0),
+    "roi_align_rotated": lambda f, b, s, c: f(b.view(1, -1, 4, 2).permute(0, 3, 1, 2), s.view(-1, 6), 2),
+    "deformable_attention": lambda f, b, s, c: f(
+        b.view(1, -1, 2, 2), c[:2].view(1, 2), c[2:3], s[:8].view(1, 1, 2, 1, 2, 2), s[:4].view(1, 1, 2, 1, 2)
+    ),
+    "assemble_masks": lambda f, b, s, c: f(b.view(2, -1, 4) - 20, b[:, :2], b, (30, 20)),
+    "paste_masks": lambda f, b, s, c: f(b.view(-1, 2, 2), b, 30),
     "sum": lambda f, b, s, c: f(c > 0),
     "max": lambda f, b, s, c: f(b, -1),
     "min": lambda f, b, s, c: f(b.view(-1, 2, 2).permute(2, 1, 0), (1,), keepdims=True),
@@ -249,8 +256,8 @@ def test_a_users_kernel(device):
 def test_a_registered_kernel_hides_no_gradient_and_no_write():
     x = torch.ones(3, requires_grad=True)
     for call in (shift_op, torch.compile(shift_op, backend="aot_eager")):
-        with pytest.raises(ValueError, match="x requires a gradient"):
-            call(x, torch.empty(3), 1.0)
+        call(x, out := torch.empty(3), 1.0)
+        assert torch.autograd.grad(out.sum(), x)[0].tolist() == [1, 1, 1]
     with pytest.raises(ValueError, match="shift also writes out; add that to mutates"):
         register(shift, "tests::wrong", mutates="x")(torch.ones(3), torch.empty(3), 1.0)
 
@@ -304,7 +311,7 @@ INDEX_VALUED = ["nms", "batched_nms", "nms_padded", "argmax", "argmin", "argsort
 
 
 @pytest.mark.parametrize(
-    "name", [*INDEX_VALUED, "multiclass_nms", "soft_nms", "max", "mean", "cumsum", "topk", "compress"]
+    "name", [*INDEX_VALUED, "multiclass_nms", "soft_nms", "scan", "merge_boxes", "paste_masks"]
 )
 def test_no_gradient_is_dropped_in_silence(name):
     boxes, scores, classes = inputs("cpu")
@@ -320,20 +327,22 @@ def test_no_gradient_is_dropped_in_silence(name):
         assert_same(call(), expected)
 
 
-def test_nor_by_a_kernel_before_or_after_it_is_compiled():
-    kernel, x, out = wf.kernel(shift.function), torch.ones(3, requires_grad=True), torch.zeros(3)
+def test_nor_by_a_program_before_or_after_it_is_compiled():
+    @wf.program
+    def shifting(x, out, by: float):
+        shift(x, out, by)
+
+    x, out = torch.ones(3, requires_grad=True), torch.zeros(3)
     for _ in range(2):
-        with pytest.raises(ValueError, match="x requires a gradient, which shift would lose"):
-            kernel(x, out, 1.0)
+        with pytest.raises(ValueError, match="x requires a gradient, which shifting would lose"):
+            shifting(x, out, 1.0)
         assert not out.any()
-        kernel(x.detach(), torch.zeros(3), 1.0)
-    with pytest.raises(ValueError, match="requires a gradient"):
-        wf.fuse(lambda x: x * 2)(x)
-    for function in (kernel, shift_op):
-        with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="requires a gradient"):
+        shifting(x.detach(), torch.zeros(3), 1.0)
+    for function in (shift, shift_op):
+        with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="no forward-mode"):
             function(torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)), out, 1.0)
     with pytest.raises(RuntimeError, match="no autograd formula"):
-        torch.ops.warpfit.sum(x).backward()
+        torch.ops.warpfit.scan(x, number_of(larger), 0)[0].sum().backward()
 
 
 def test_an_eager_call_never_meets_the_dispatcher():

@@ -18,7 +18,11 @@ ROWS, COLUMNS = 9, 8
 
 def arrays():
     rng = np.random.default_rng(1)
-    return rng.normal(size=(ROWS, COLUMNS)), rng.integers(0, COLUMNS, (ROWS, 5)), rng.normal(size=(ROWS, COLUMNS))
+    return (
+        rng.normal(size=(ROWS, COLUMNS)),
+        rng.integers(0, COLUMNS, (ROWS, 5)),
+        rng.normal(size=(ROWS, COLUMNS)),
+    )
 
 
 class Pair(NamedTuple):
@@ -165,8 +169,8 @@ def last_one_wins(x, index, out):
 
 
 KERNELS = [
-    branches_and_helpers, records, local_arrays, swapped_arrays, gathers_and_atomic_sums, accumulates, softmax,
-    newton, nested_products, in_place, vectors, views, warps, last_one_wins,
+    branches_and_helpers, records, local_arrays, swapped_arrays, gathers_and_atomic_sums, accumulates,
+    softmax, newton, nested_products, in_place, vectors, views, warps, last_one_wins,
 ]  # fmt: skip
 
 
@@ -239,7 +243,10 @@ def test_a_stopped_gradient():
 
 
 def test_python_floats_and_halves():
-    assert gradient_of(lambda x: math.sqrt(x) * 3 + float(x) * len("ab"), 4, 9, dtype=np.float16) == [2.75, 2.5]
+    assert gradient_of(lambda x: math.sqrt(x) * 3 + float(x) * len("ab"), 4, 9, dtype=np.float16) == [
+        2.75,
+        2.5,
+    ]
 
 
 def test_a_native_function_goes_by_its_body():
@@ -249,7 +256,9 @@ def test_a_native_function_goes_by_its_body():
 
     kernel, x = wf.kernel(lambda x, out: gathered(square, x, out)), np.ones(4, np.float32)
     assert "mul.f32" in kernel.compile(x, 0 * x, target="sm_90").source
-    assert "mul.f32" not in kernel.adjoint.compile(x, 0 * x, grad_x=0 * x, grad_out=1 * x, target="sm_90").source
+    assert (
+        "mul.f32" not in kernel.adjoint.compile(x, 0 * x, grad_x=0 * x, grad_out=1 * x, target="sm_90").source
+    )
 
 
 def gathered(function, x, out):
@@ -273,7 +282,11 @@ def test_a_long_recurrence_is_not_quadratic():
 
 def test_the_source_is_what_an_author_would_write():
     x, index, out = arrays()
-    source = wf.kernel(accumulates).adjoint.compile(x, index, out, grad_x=0 * x, grad_out=1 * x, target="sm_90").source
+    source = (
+        wf.kernel(accumulates)
+        .adjoint.compile(x, index, out, grad_x=0 * x, grad_out=1 * x, target="sm_90")
+        .source
+    )
     assert "accumulates_adjoint" in source and "d_total" in source and "saved" not in source
     source = square.adjoint.compile(x[0], out[0], grad_x=0 * x[0], grad_out=1 * x[0], target="sm_90").source
     assert "atomic" not in source
@@ -293,7 +306,9 @@ def test_records_as_arguments_and_in_a_program():
 
     @wf.program
     def pull(x, y, found, seed):
-        scale.adjoint(Pair((x, 2), y), wf.scratch(x.dtype, 3), grad_pair=Pair((found, None), None), grad_out=seed)
+        scale.adjoint(
+            Pair((x, 2), y), wf.scratch(x.dtype, 3), grad_pair=Pair((found, None), None), grad_out=seed
+        )
 
     x, y = np.array([1.0, 2, 3]), np.array([4.0, 5, 6])
     scale.adjoint(Pair((x, 2), y), 0 * x, grad_pair=Pair(None, found := np.zeros(3)), grad_out=np.ones(3))

@@ -230,7 +230,9 @@ def test_a_vector_that_is_not_chosen_is_not_loaded(target, dtype):
     def gather(x, places, out):
         for i in wf.grid(len(places)):
             place = places[i]
-            wf.store(out, 4 * i, wf.load(x, 4 * place, lanes=4) if place >= 0 else wf.vector(*[x.dtype(7)] * 4))
+            wf.store(
+                out, 4 * i, wf.load(x, 4 * place, lanes=4) if place >= 0 else wf.vector(*[x.dtype(7)] * 4)
+            )
 
     args = np.arange(8, dtype=dtype), np.array([1, -(2**28)], np.int32), np.zeros(8, dtype)
     gather(*args)

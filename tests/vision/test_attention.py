@@ -14,10 +14,16 @@ SHAPES, STARTS = np.array([[5, 7], [3, 1], [2, 2]]), np.array([0, 35, 38])
 TOLERANCES = {np.float16: 2e-3, bfloat16: 2e-2, np.float32: 2e-5, np.float64: 1e-7}
 
 
-def inputs(channels=8, points=4, dtype=np.float32, queries=11):
+def inputs(channels=8, points=4, dtype=np.float32, queries=61):
     rng, shape = np.random.default_rng(0), (2, queries, 3, 3, points)
     value, weights = rng.normal(size=(2, 42, 3, channels)).astype(dtype), rng.random(shape).astype(dtype)
-    return value, SHAPES, STARTS, rng.uniform(-0.3, 1.3, (*shape, 2)).astype(np.promote_types(dtype, "f4")), weights
+    return (
+        value,
+        SHAPES,
+        STARTS,
+        rng.uniform(-0.3, 1.3, (*shape, 2)).astype(np.promote_types(dtype, "f4")),
+        weights,
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,7 +46,10 @@ def test_forward_and_backward(target, channels, points, dtype, how, monkeypatch)
     gradients = deformable_attention_backward(found, *args, how == "deterministic")
     for k, gradient in zip((0, 3, 4), gradients, strict=True):
         direction, gradient = np.random.default_rng(k).normal(size=gradient.shape), gradient.astype(float)
-        ahead, behind = (sampled.attention(*args[:k], args[k].astype(float) + x * direction, *args[k + 1 :]) for x in (1e-8, -1e-8))
+        ahead, behind = (
+            sampled.attention(*args[:k], args[k].astype(float) + x * direction, *args[k + 1 :])
+            for x in (1e-8, -1e-8)
+        )
         slope = ((ahead - behind) * found.astype(float)).sum() / 2e-8
         assert abs((gradient * direction).sum() - slope) < 3 * tolerance * np.linalg.norm(gradient)
 
@@ -51,11 +60,15 @@ def test_points_that_are_nowhere_count_for_nothing(target):
     expected = sampled.attention(value, SHAPES, STARTS, locations[..., :1, :], weights[..., :1])
     found = wf.deformable_attention(value, SHAPES, STARTS, locations, weights)
     assert_allclose(found, expected, atol=1e-5)
-    _, *others = gradients = deformable_attention_backward(found, value, SHAPES, STARTS, locations, weights, False)
+    _, *others = gradients = deformable_attention_backward(
+        found, value, SHAPES, STARTS, locations, weights, False
+    )
     assert all(np.isfinite(x).all() for x in gradients) and not any(x[:, :, :, :, 1:].any() for x in others)
 
 
-@pytest.mark.parametrize(("shape", "start"), [((2, 3), 38), ((2, 2), -1), ((2**40, 2**40), 38), ((-2, -2), 38)])
+@pytest.mark.parametrize(
+    ("shape", "start"), [((2, 3), 38), ((2, 2), -1), ((2**40, 2**40), 38), ((-2, -2), 38)]
+)
 def test_a_level_that_is_not_within_value(target, shape, start):
     value, shapes, starts, locations, weights = (x.copy() for x in inputs())
     shapes[2], starts[2] = shape, start
@@ -65,7 +78,9 @@ def test_a_level_that_is_not_within_value(target, shape, start):
         return
     found = wf.deformable_attention(value, shapes, starts, locations, weights)
     assert_allclose(found, sampled.attention(value, shapes[:2], starts[:2], locations, weights), atol=1e-5)
-    assert not deformable_attention_backward(found, value, shapes, starts, locations, weights, False)[0][:, 38:].any()
+    assert not deformable_attention_backward(found, value, shapes, starts, locations, weights, False)[0][
+        :, 38:
+    ].any()
 
 
 def test_no_queries():
@@ -81,7 +96,7 @@ def test_no_queries():
         (1, lambda x: x * 1.0, "must hold integers"),
         (2, lambda x: x[1:], r"pass \(levels, 2\)"),
         (3, lambda x: x[:, :, :2], "locations has shape"),
-        (4, lambda x: x.reshape(2, 11, 3, 12), "weights has shape"),
+        (4, lambda x: x.reshape(2, 61, 3, 12), "weights has shape"),
     ],
 )
 def test_mistakes(place, change, message):

@@ -19,7 +19,10 @@ BOXES = np.float32(
 @pytest.mark.parametrize(("dtype", "shape"), [(np.float32, (11, 17)), (np.float16, (50, 90))])
 def test_assembled(target, dtype, shape):
     rng, boxes = np.random.default_rng(0), np.r_[BOXES, np.float32([[-np.inf, -1e30, np.inf, 1e30]])]
-    prototypes, coefficients = rng.normal(size=(5, *shape)).astype(dtype), rng.normal(size=(5, 8)).astype(dtype).T
+    prototypes, coefficients = (
+        rng.normal(size=(5, *shape)).astype(dtype),
+        rng.normal(size=(5, 8)).astype(dtype).T,
+    )
     logits = np.einsum("nc,cyx->nyx", coefficients.astype(float), sampled.resized(prototypes, SIZE))
     (y, x), (x1, y1, x2, y2) = np.indices(SIZE), boxes.T[..., None, None]
     expected = (logits > 0) & (x1 <= x) & (x < x2) & (y1 <= y) & (y < y2)
@@ -38,7 +41,9 @@ def test_pasted(target):
             expected[k, 0, y1:y2, x1:x2] = sampled.resized(np.pad(masks[k, 0], 1), (y2 - y1, x2 - x1))
     found = wf.paste_masks(masks, BOXES, SIZE)
     assert_allclose(found, expected[..., 100:145, 100:170], atol=1e-5)
-    wf.paste_masks(masks[:, 0], BOXES, SIZE, threshold=0.5, out=(out := np.ones((7, 70, 45), bool).transpose(0, 2, 1)))
+    wf.paste_masks(
+        masks[:, 0], BOXES, SIZE, threshold=0.5, out=(out := np.ones((7, 70, 45), bool).transpose(0, 2, 1))
+    )
     assert_array_equal(out, found[:, 0] > 0.5)
 
 

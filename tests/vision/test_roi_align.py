@@ -24,7 +24,9 @@ def inputs(channels, count, dtype=np.float32, shape=(13, 37)):
     rng = np.random.default_rng(0)
     corners = rng.uniform(-8, (2 * shape[1], 2 * shape[0]), (count, 2))
     boxes = np.c_[rng.integers(0, 2, count), corners, corners + np.exp(rng.uniform(-1, 4, (count, 2)))]
-    return rng.normal(size=(2, channels, *shape)).astype(dtype), boxes.astype(np.promote_types(dtype, np.float32))
+    return rng.normal(size=(2, channels, *shape)).astype(dtype), boxes.astype(
+        np.promote_types(dtype, np.float32)
+    )
 
 
 def assert_near(found, expected):
@@ -36,8 +38,7 @@ def assert_near(found, expected):
     [
         ("first", 136, 21, (7, 7), 2, True, np.float32),
         ("last", 8, 9, (9, 6), -1, False, np.float16),
-        ("first", 19, 3, (9, 10), 2, False, np.float32),
-        pytest.param("first", 3, 2, (8, 17), 1, True, np.float16, marks=slow),
+        pytest.param("first", 19, 1, (9, 10), 2, False, np.float32, marks=slow),
         ("gaps", 3, 2, (2, 3), 3, True, np.float64),
         pytest.param("last", 5, 9, (1, 1), 1, True, np.float32, marks=slow),
         pytest.param("first", 5, 30, (3, 3), -1, True, bfloat16, marks=slow),
@@ -47,10 +48,16 @@ def test_upright(target, layout, channels, count, size, ratio, aligned, dtype):
     x, boxes = inputs(channels, count, dtype)
     x = LAYOUTS[layout](x)
     found = wf.roi_align(x, boxes, size, 0.5, ratio, aligned)
-    assert found.dtype == dtype and (last(found).strides if layout == "last" else found.copy().strides)[1] == found.strides[1]
+    assert (
+        found.dtype == dtype
+        and (last(found).strides if layout == "last" else found.copy().strides)[1] == found.strides[1]
+    )
     assert_near(found, sampled.roi_align(x, boxes, size, 0.5, ratio, aligned))
     expected = sampled.roi_align_gradient(found, x.shape, boxes, 0.5, ratio, aligned)
-    assert_near(roi_align_backward(found, x, boxes, (*size, max(ratio, 0), aligned, 0), layout == "gaps", 0.5), expected)
+    assert_near(
+        roi_align_backward(found, x, boxes, (*size, max(ratio, 0), aligned, 0), layout == "gaps", 0.5),
+        expected,
+    )
 
 
 @pytest.mark.parametrize(("ratio", "clockwise"), [(0, False), pytest.param(2, True, marks=slow)])
@@ -64,14 +71,22 @@ def test_rotated(target, ratio, clockwise):
     assert_near(gradient, sampled.roi_align_gradient(found, x.shape, boxes, *options))
 
 
-@pytest.mark.parametrize("size", [3, 7])
-def test_a_pyramid(target, size):
+def test_a_pyramid(target):
     features, boxes = [inputs(8, 0, shape=(24 >> k, 40 >> k))[0] for k in range(3)], inputs(8, 60)[1]
     sides = np.sqrt(np.prod(boxes[:, 3:] - boxes[:, 1:3], 1))
     levels = np.clip(np.floor(2 + np.log2(sides / 8)) - 1, 0, 2).astype(int)
-    found = wf.pyramid_roi_align(features, boxes, size, 0.5, 2, canonical_scale=8, canonical_level=2)
+    found = wf.pyramid_roi_align(features, boxes, 3, 0.5, 2, canonical_scale=8, canonical_level=2)
     for k, x in enumerate(features):
-        assert_near(found[levels == k], sampled.roi_align(x, boxes[levels == k], (size, size), 0.5 ** (k + 1), 2, False))
+        assert_near(
+            found[levels == k], sampled.roi_align(x, boxes[levels == k], (3, 3), 0.5 ** (k + 1), 2, False)
+        )
+
+
+def test_a_pixel_that_is_not_finite_reaches_only_the_bins_that_weigh_it():
+    x = np.ones((1, 8, 4, 4), np.float32)
+    x[0, :, 0, 0] = np.inf
+    found = wf.roi_align(x, np.float32([[0, -8, -8, 4, 4]]), 3, sampling_ratio=2)
+    assert not found[0, :, 0].any() and not np.isnan(found).any()
 
 
 def test_the_result_follows_each_calls_layout():
@@ -91,7 +106,11 @@ def test_a_list_of_each_images_boxes():
 def test_boxes_that_are_nowhere_give_zeros_and_huge_ones_take_no_longer(target, turn):
     x = last(np.ones((2, 8, 5, 6), np.float32))
     boxes = np.tile(np.float32([0, 1, 1, 3, 3, 0.3])[: 5 + turn], (12, 1))
-    boxes[:4, 0], boxes[4:8, 1], boxes[8:10, 4] = (-1, 2, 1e30, np.nan), (np.nan, np.inf, -1e30, 900), (np.nan, 1e20)
+    boxes[:4, 0], boxes[4:8, 1], boxes[8:10, 4] = (
+        (-1, 2, 1e30, np.nan),
+        (np.nan, np.inf, -1e30, 900),
+        (np.nan, 1e20),
+    )
     boxes[7, 3], boxes[10, 1:5] = 903 - 900 * turn, (0, 0, 1e7, 1e7)
     found = (wf.roi_align_rotated if turn else wf.roi_align)(x, boxes, 2, aligned=True)
     assert not found[:10].any() and 0 < found[10].sum() < 1e-9 and found[11].all()

@@ -57,13 +57,19 @@ def _with_rules(operator: Operator[...], given: dict[str, Any], arrays: dict[str
 
     def run(*values: Any) -> list[Any]:
         named = dict(zip(names, values, strict=True))
-        found = _staged_operator(operator, others, named) if any(map(is_traced, values)) else operator.eagerly(others | named)
+        found = (
+            _staged_operator(operator, others, named)
+            if any(map(is_traced, values))
+            else operator.eagerly(others | named)
+        )
         return [*found] if len(operator.results) > 1 else [found]
 
     def backward(values: Any, results: Any, gradients: Any, wanted: Sequence[int]) -> list[Any]:
         rules = rules_for(operator.name, operator.rules, [names[k] for k in wanted])
         known = {"result": operator.wrapped(results), "deterministic": False}
-        known |= kept(rules, dict.fromkeys(operator.parameters) | others | dict(zip(names, values, strict=True)))
+        known |= kept(
+            rules, dict.fromkeys(operator.parameters) | others | dict(zip(names, values, strict=True))
+        )
         found = pulled_back(rules, operator.wrapped(gradients), known)
         return [found[names[k]] for k in wanted]
 
@@ -71,7 +77,7 @@ def _with_rules(operator: Operator[...], given: dict[str, Any], arrays: dict[str
 
 
 def differentiable(run: Callable[..., list[Any]], backward: Callable[..., Any], arrays: Sequence[Any]) -> Any:
-    """`backward` takes the arrays, the results, their gradients, and the places of the arrays that need one."""
+    """`backward` takes the arrays, the results, their gradients, and the places of those that need one."""
     function = jax.custom_vjp(run)
 
     def forward(*primals: Any) -> Any:
@@ -82,7 +88,10 @@ def differentiable(run: Callable[..., list[Any]], backward: Callable[..., Any], 
     def pull_back(residuals: Any, given: Any) -> tuple[Any, ...]:
         values, results, wanted = residuals
         pairs = zip(given, results, strict=True)
-        gradients = [jax.numpy.zeros_like(y) if isinstance(x, SymbolicZero) or x.dtype != y.dtype else x for x, y in pairs]
+        gradients = [
+            jax.numpy.zeros_like(y) if isinstance(x, SymbolicZero) or x.dtype != y.dtype else x
+            for x, y in pairs
+        ]
         wanted = [k for k in wanted if dtype_named(values[k].dtype).is_float]
         found = dict(zip(wanted, backward(values, results, gradients, wanted), strict=True))
         return tuple(None if found.get(k) is None else found[k].astype(x.dtype) for k, x in enumerate(values))

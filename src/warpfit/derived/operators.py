@@ -239,7 +239,9 @@ class Operator(Adapter, Callee, Generic[P]):
         return given | {f"return_{x}": True for x in self.results if self.is_optional(x)}
 
     def those_asked_for(self, given: dict[str, Any], results: Sequence[Any]) -> Any:
-        return self.wrapped([x for k, x in zip(self.results, results, strict=True) if given.get(f"return_{k}", True)])
+        return self.wrapped(
+            [x for k, x in zip(self.results, results, strict=True) if given.get(f"return_{k}", True)]
+        )
 
     def _well_formed(self, plan: Any) -> Plan:
         results = plan[:-1] if type(plan) is tuple else ()

@@ -152,7 +152,9 @@ _CONVERSIONS: dict[Kind, Callable[[str, Any], Any]] = {
     "float": lambda name, x: float(real(name, x)),
     "bool": flag,
     "number": real,
-    "integers": lambda name, x: tuple(integer(name, k) for k in x) if isinstance(x, (tuple, list)) else integer(name, x),
+    "integers": lambda name, x: (
+        tuple(integer(name, k) for k in x) if isinstance(x, (tuple, list)) else integer(name, x)
+    ),
 }
 _QUICK_TESTS: dict[Kind, str] = {
     "array": "wf_type({0}) in wf_plain and {0}.dtype in wf_dtypes",

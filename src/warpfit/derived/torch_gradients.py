@@ -12,7 +12,9 @@ from warpfit.derived.rules import kept, pulled_back, rules_for
 from warpfit.errors import ArgumentError
 
 
-def save(ctx: Any, operator: Operator[...], given: dict[str, Any], results: Any, wanted: Sequence[str]) -> None:
+def save(
+    ctx: Any, operator: Operator[...], given: dict[str, Any], results: Any, wanted: Sequence[str]
+) -> None:
     results = results if isinstance(results, tuple) else (results,)
     wanted = wanted if any(x.is_floating_point() for x in results) else ()
     ctx.operator, ctx.rules = operator, rules_for(operator.name, operator.rules, wanted)
@@ -24,22 +26,31 @@ def save(ctx: Any, operator: Operator[...], given: dict[str, Any], results: Any,
 
 def gradients_of(ctx: Any, given: Sequence[Any]) -> dict[str, Any]:
     saved, wrapped = ctx.saved_tensors, ctx.operator.wrapped
-    known = {"result": wrapped(saved[len(ctx.names) :]), "deterministic": torch.are_deterministic_algorithms_enabled()}
-    return pulled_back(ctx.rules, wrapped(given), known | ctx.known | dict(zip(ctx.names, saved, strict=False)))
+    known = {
+        "result": wrapped(saved[len(ctx.names) :]),
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+    }
+    return pulled_back(
+        ctx.rules, wrapped(given), known | ctx.known | dict(zip(ctx.names, saved, strict=False))
+    )
 
 
-class _Call(torch.autograd.Function):
+class _Call(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
     @staticmethod
     def forward(operator: Operator[...], *args: Any) -> tuple[Any, ...]:
         found = operator.detour(dict(zip(operator.parameters, args, strict=True)))
-        return tuple(x.detach() for x in (found if isinstance(found, tuple) else [found]))  # so that none is a view
+        return tuple(
+            x.detach() for x in (found if isinstance(found, tuple) else [found])
+        )  # so that none is a view
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         given = dict(zip(inputs[0].parameters, inputs[1:], strict=True))
-        save(ctx, inputs[0], given, output, [k for k, x in given.items() if getattr(x, "requires_grad", False)])
+        save(
+            ctx, inputs[0], given, output, [k for k, x in given.items() if getattr(x, "requires_grad", False)]
+        )
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from warpfit.fusion.schedules import Held, Schedule
@@ -38,14 +39,15 @@ def parts_for(work: Work) -> int:
     if work.is_parted or work.is_final or work.is_abreast or work.rows * work.length <= SMALLEST_TO_SPLIT:
         return 1
     if work.columns >= FEWEST_COLUMNS:
-        return min(work.length // (LONGEST_COLUMN // 2), 2 * THREADS_TO_FILL // work.rows)
+        parts = max(work.length // (LONGEST_COLUMN // 2), min(math.isqrt(work.length), LONGEST_COLUMN // 2))
+        return min(parts, 2 * THREADS_TO_FILL // work.rows)
     if work.rows >= BLOCKS_TO_FILL or work.length <= SMALLEST_TO_SPLIT:
         return 1
     return min(work.length // SHORTEST_PART, 8 * BLOCKS_TO_FILL // work.rows)
 
 
 def tallies_for(rows: int, schedule: Schedule) -> int:
-    """How many teams share the rows, if they sum the columns too. 0 if a launch of its own does that better."""
+    """How many teams share the rows, if they sum the columns too. 0 if another launch does that better."""
     count = min(rows // FEWEST_ROWS_A_TALLY, THREADS_TO_FILL // 2 // max(schedule.team, 1))
     return count if schedule.held.vectors and count * schedule.team >= THREADS_TO_FILL // 8 else 0
 

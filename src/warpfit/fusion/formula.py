@@ -114,7 +114,10 @@ class Point(Callee):
             if k in wanted and k not in self.values:
                 wanted.update(steps[k].args)
         uses = Counter(k for step in steps for k in step.args)
-        uses.update(write.step for write in self.formula.row_writes + self.formula.element_writes + self.formula.tallies)
+        uses.update(
+            write.step
+            for write in self.formula.row_writes + self.formula.element_writes + self.formula.tallies
+        )
         point = replace(self, values=dict(self.values))
         for k in sorted(wanted - self.values.keys()):
             value = point._compute(cx, steps[k])

@@ -76,7 +76,7 @@ class Fused(Picklable, Callee, Generic[P]):
 
     @cached_property
     def backward(self) -> Fused[...]:
-        """For a compiler that traces a call: the gradients of the wanted arrays, from those of the float results."""
+        """For a call that is traced: the wanted arrays' gradients, from those of the float results."""
 
         def backward(call: Any, gradients: Any, wanted: Any, deterministic: bool) -> list[Traced]:
             trace, sources = Trace.current("a gradient"), list[int]()
@@ -91,7 +91,9 @@ class Fused(Picklable, Callee, Generic[P]):
             results = [x for x in _leaves(self._inline(trace, *_map(apart, call))) if isinstance(x, Traced)]
             floats = [x.number for x in results if x.dtype.is_float]
             seeds = [*zip(floats, [x.number for x in gradients], strict=True)]
-            return [Traced(trace, k) for k in pull_back(trace, seeds, [sources[k] for k in wanted], deterministic)]
+            return [
+                Traced(trace, k) for k in pull_back(trace, seeds, [sources[k] for k in wanted], deterministic)
+            ]
 
         backward.__name__ = f"{self.name}_backward"
         return Fused(backward)
@@ -200,7 +202,9 @@ class Fused(Picklable, Callee, Generic[P]):
             return self.backward(call_on(arrays), floats, wanted, False)
 
         results, assembled = self.declared(args, kwargs)
-        return assembled(differentiable(run, backward, [x for x in _leaves((args, kwargs)) if library_of(type(x))]))
+        return assembled(
+            differentiable(run, backward, [x for x in _leaves((args, kwargs)) if library_of(type(x))])
+        )
 
 
 def _with_arrays(result: Any, arrays: Sequence[Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from warpfit.errors import CompileError
 from warpfit.fusion.indexing import Element, spread
+from warpfit.fusion.invariance import cancels
 from warpfit.fusion.tape import Node, Shape
 from warpfit.fusion.traced import Trace, Traced
 from warpfit.fusion.varying import varying
@@ -19,16 +20,19 @@ from warpfit.language.context import tracing
 from warpfit.ops.device.monoids import SUM
 
 
-def pull_back(trace: Trace, seeds: Sequence[tuple[int, int]], wanted: Sequence[int], deterministic: bool) -> list[int]:
+def pull_back(
+    trace: Trace, seeds: Sequence[tuple[int, int]], wanted: Sequence[int], deterministic: bool
+) -> list[int]:
     """The gradient of each wanted node. `seeds` pairs some nodes with their gradients."""
     active, trace.most_nodes = set(wanted), 20 * max(len(trace.nodes), trace.most_nodes)
     for number, node in enumerate(trace.nodes):
         if node.dtype.is_float and not _stops(node) and active.intersection(node.args):
-            active.add(number)
+            is_extreme = node.kind == "reduce" and node.what is not SUM
+            active.update(() if is_extreme and cancels(trace.nodes, number, dict(seeds)) else [number])
     chooses = any(trace.nodes[k].what is maths.where for k in active)
-    token, gradients = tracing.set(trace), dict[int, Traced]()
+    token, gradients = tracing.set(trace), dict[int, Any]()
 
-    def add(number: int, gradient: Traced) -> None:
+    def add(number: int, gradient: Any) -> None:
         gradients[number] = gradients[number] + gradient if number in gradients else gradient
 
     try:
@@ -36,10 +40,14 @@ def pull_back(trace: Trace, seeds: Sequence[tuple[int, int]], wanted: Sequence[i
             add(number, _widened(Traced(trace, seed)))
         for number in sorted(active.difference(wanted), reverse=True):
             if number in gradients and trace.nodes[number].size:
-                for arg, gradient in _passed_on(trace, number, gradients[number], active, chooses, deterministic):
+                for arg, gradient in _passed_on(
+                    trace, number, gradients[number], active, chooses, deterministic
+                ):
                     add(arg, _summed_to(gradient, trace.nodes[arg].shape))
         zero = trace.traced(0.0)
-        found = (_spread(gradients.get(k, zero), trace.nodes[k].shape).astype(trace.nodes[k].dtype) for k in wanted)
+        found = (
+            _spread(gradients.get(k, zero), trace.nodes[k].shape).astype(trace.nodes[k].dtype) for k in wanted
+        )
         return [x.number for x in found]
     finally:
         tracing.reset(token)
@@ -83,7 +91,12 @@ def _passed_on(
     elif node.kind == "reduce":  # ties share it
         x = Traced(trace, first)
         is_extreme = (x == result) | maths.isnan(x)
-        yield first, maths.where(is_extreme, gradient / is_extreme.astype(gradient.dtype).sum(node.axes, keepdims=True), 0)
+        yield (
+            first,
+            maths.where(
+                is_extreme, gradient / is_extreme.astype(gradient.dtype).sum(node.axes, keepdims=True), 0
+            ),
+        )
     elif isinstance(node.what, t.DType):
         yield first, gradient.astype(t.float32) if trace.nodes[first].dtype.bits <= 32 else gradient
     else:
@@ -91,15 +104,23 @@ def _passed_on(
             yield node.args[k], share
 
 
-def _by_argument(trace: Trace, node: Node, result: Traced, gradient: Traced, active: set[int], chooses: bool) -> Mapping[int, Traced]:
+def _by_argument(
+    trace: Trace, node: Node, result: Traced, gradient: Traced, active: set[int], chooses: bool
+) -> Mapping[int, Traced]:
     places, args = [k for k, x in enumerate(node.args) if x in active], [Traced(trace, k) for k in node.args]
     if node.what is maths.where:
         return {k: maths.where(args[0], *(gradient, 0)[:: 1 if k == 1 else -1]) for k in places if k}
     if node.what is maths.clip:
-        chosen = [args[0] == result, (args[0] != result) & (args[2] != result), (args[0] != result) & (args[2] == result)]
+        chosen = [
+            args[0] == result,
+            (args[0] != result) & (args[2] != result),
+            (args[0] != result) & (args[2] == result),
+        ]
         return {k: maths.where(chosen[k], gradient, 0) for k in places}
     if _name(node) not in PARTIALS:
-        raise CompileError(f"the language lacks the derivative of {_name(node)}; avoid it, or use wf.stop_gradient")
+        raise CompileError(
+            f"the language lacks the derivative of {_name(node)}; avoid it, or use wf.stop_gradient"
+        )
 
     def operand(x: Traced) -> Any:
         found = trace.nodes[x.number]
@@ -109,8 +130,8 @@ def _by_argument(trace: Trace, node: Node, result: Traced, gradient: Traced, act
     return {k: _scaled(gradient, partials[k], operands, chooses) for k in places if partials[k]}
 
 
-def _scaled(gradient: Traced, partial: Any, operands: list[Any], chooses: bool) -> Any:
-    """A value that `where` did not choose has no gradient to pass on, even where its derivative is infinite."""
+def _scaled(gradient: Any, partial: Any, operands: list[Any], chooses: bool) -> Any:
+    """A value that `where` did not choose passes on no gradient, even if its derivative is infinite."""
     if isinstance(partial, int):
         return gradient if partial == 1 else -gradient
     factor = partial(*operands)
@@ -119,7 +140,7 @@ def _scaled(gradient: Traced, partial: Any, operands: list[Any], chooses: bool) 
 
 
 def _ungathered(trace: Trace, node: Node, gradient: Traced, deterministic: bool) -> Traced:
-    """Transpositions and slices are undone by another gather. Other subscripts may repeat, and need a scatter."""
+    """Another gather undoes a transposition or a slice. Other subscripts may repeat, and need a scatter."""
     source, *subscripts = node.args
     shape = trace.nodes[source].shape
     lines = {k: _line(trace, x) for k, x in enumerate(subscripts) if shape[k] != 1}
@@ -140,7 +161,7 @@ def _ungathered(trace: Trace, node: Node, gradient: Traced, deterministic: bool)
             inverse[axis] = taken.number
             inside.append(position == taken * step + start)
     result = Traced(trace, trace.gather(total.number, inverse, shape))
-    return maths.where(reduce(operator.and_, inside), result, 0) if inside else result  # type: ignore[no-any-return]
+    return maths.where(reduce(operator.and_, inside), result, 0) if inside else result
 
 
 def _line(trace: Trace, number: int) -> tuple[int | None, int, Any] | None:

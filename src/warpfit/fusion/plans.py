@@ -32,7 +32,11 @@ def plan(tape: Sequence[Node], outputs: Sequence[int], dense: bool) -> list[Plan
             nodes[number] = as_input(node.dtype, node.shape)
     for root in outputs:
         if stage := tallying_stage(nodes, root, needed, [root] * dense):
-            return [*planned, Planned(stage, set()), *_stages(nodes, [k for k in outputs if k != root], dense)]
+            return [
+                *planned,
+                Planned(stage, set()),
+                *_stages(nodes, [k for k in outputs if k != root], dense),
+            ]
     return planned + _stages(nodes, outputs, dense)
 
 

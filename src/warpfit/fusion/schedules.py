@@ -152,14 +152,18 @@ def along_tallying(
     (rows,), elements = stretches(formula.outer, extent, 1), stretches(formula.inner, extent, lanes)
     number, member = divmod(wf.block_idx.x * wf.block_dim.x + wf.thread_idx.x, team)
     count, arrays = len(array[formula.tallies[0].array]), [array[x.array] for x in formula.tallies]
-    tallies = [wf.local(x.dtype, held.vectors * lanes) if held.vectors else x[min(number, count - 1)] for x in arrays]
+    tallies = [
+        wf.local(x.dtype, held.vectors * lanes) if held.vectors else x[min(number, count - 1)] for x in arrays
+    ]
     for tally in tallies:
         for k in range(len(tally)) if held.vectors else range(member, len(tally) * (number < count), team):
             tally[k] = 0
     if team > 1 and not held.vectors:
         wf.barrier()
     for first in range(0, rows.size, count):
-        share = Share(formula, elements, (0, 1), team, member, number < count and first + number < rows.size, tallies)
+        share = Share(
+            formula, elements, (0, 1), team, member, number < count and first + number < rows.size, tallies
+        )
         share.run(rows.at(origin(formula, array, scalar), (min(first + number, rows.size - 1),)), held=held)
     for x, tally in zip(arrays, tallies, strict=True):
         for k in wf.unroll(range(held.vectors)):
@@ -196,7 +200,9 @@ class Share(NamedTuple):
             self.write_row(row)
             for stretch in self.elements if self.formula.element_writes else ():
                 for k in self.numbers(stretch):
-                    self.write(stretch.at(row, stretch.index_of(k)), stretch.first + k * stretch.lanes, stretch.lanes)
+                    self.write(
+                        stretch.at(row, stretch.index_of(k)), stretch.first + k * stretch.lanes, stretch.lanes
+                    )
 
     def run_in_registers(self, row: Any, held: Held) -> None:
         """The row is whole vectors. Past its end, a thread computes its last one again, and drops that."""

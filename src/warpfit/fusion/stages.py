@@ -56,11 +56,13 @@ class Stage:
         self.schedule = self._schedule()
 
     def tally(self, term: Access, array: int, shape: Shape) -> None:
-        """Also adds the term up over some rows at a time, into a new array that has a row for each such sum."""
+        """Also adds the term up over each team's rows, into a new array with a row for each team."""
         axes, step = tuple(range(len(shape))), self._step_of[term]
         self.fresh.append(Fresh(array, self.formula.steps[step].dtype, shape, axes))
         number = _numbered(self.operands, Operand(array, axes, (math.prod(shape[:-1]), shape[-1])))
-        self.formula = self.formula._replace(tallies=(*self.formula.tallies, Write(step, number, self.formula.inner)))
+        self.formula = self.formula._replace(
+            tallies=(*self.formula.tallies, Write(step, number, self.formula.inner))
+        )
 
     def _step(self, access: Access, args: tuple[int, ...]) -> int:
         node = self._layout.nodes[access.node]

@@ -17,7 +17,9 @@ from warpfit.fusion.tape import Node, as_input
 from warpfit.ops.device.monoids import SUM
 
 
-def tallying_stage(nodes: list[Node], root: int, needed: Collection[int], dense: Sequence[int]) -> Stage | None:
+def tallying_stage(
+    nodes: list[Node], root: int, needed: Collection[int], dense: Sequence[int]
+) -> Stage | None:
     """A stage for the root, if it can keep tallies. Their sums in `nodes` then add up those."""
     shape = nodes[root].shape
     rows = tuple(k for k, extent in enumerate(shape[:-1]) if extent != 1)

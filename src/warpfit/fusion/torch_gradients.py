@@ -29,14 +29,18 @@ def _on(trace: Trace, arrays: Sequence[Any]) -> Trace:
     """The same tape, for arrays of the same shapes and dtypes."""
     fresh = Trace()
     fresh.arrays, fresh.names, fresh.scalars = [*arrays], [*trace.names], [*trace.scalars]
-    fresh.nodes = [x._replace(axes=strides_of(arrays[x.what])) if x.kind == "input" else x for x in trace.nodes]
+    fresh.nodes = [
+        x._replace(axes=strides_of(arrays[x.what])) if x.kind == "input" else x for x in trace.nodes
+    ]
     return fresh
 
 
-class _Call(torch.autograd.Function):
+class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(call: Any, *arrays: Any) -> tuple[Any, ...]:
-        return tuple(x.detach() for x in execute(call[0], _on(call[1], arrays), call[2]))  # so that none is a view
+        return tuple(
+            x.detach() for x in execute(call[0], _on(call[1], arrays), call[2])
+        )  # so that none is a view
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
@@ -52,10 +56,14 @@ class _Call(torch.autograd.Function):
             return (None,) * (1 + len(needs))
         trace = _on(tape, [y if x is None else x for x, y in zip(ctx.saved_tensors, ctx.others, strict=True)])
         pairs = zip(outputs, given, strict=True)
-        seeds = tuple((k, trace.input("gradient", x.resolve_neg(), object())) for k, x in pairs if x is not None)
+        seeds = tuple(
+            (k, trace.input("gradient", x.resolve_neg(), object())) for k, x in pairs if x is not None
+        )
         wanted = tuple(k for k, x in enumerate(tape.nodes) if x.kind == "input" and needs[x.what])
         deterministic = torch.are_deterministic_algorithms_enabled()
-        nodes, scalars, results = _backward_tape(tuple(trace.nodes), len(trace.scalars), seeds, wanted, deterministic)
+        nodes, scalars, results = _backward_tape(
+            tuple(trace.nodes), len(trace.scalars), seeds, wanted, deterministic
+        )
         trace.nodes, trace.scalars = nodes, trace.scalars + scalars
         gradients = iter(executed(f"{name}_backward", trace, results))
         return None, *(next(gradients) if x else None for x in needs)

@@ -29,10 +29,14 @@ def with_lost_values(kernel: n.Kernel) -> n.Kernel:
         rivals = [x for x in writes if _may_meet(address, x)]
         for loop in loops:
             counter = getattr(loop, "target", None)
-            rivals += [x for x in _writes(loop) if _may_meet(address, x) and not _follow(counter, [address, x])]
+            rivals += [
+                x for x in _writes(loop) if _may_meet(address, x) and not _follow(counter, [address, x])
+            ]
         if not rivals:
             return load
-        why = f"{address.at.chain} reads {address.buffer.name}, which line {rivals[0].at.line} may have written"
+        why = (
+            f"{address.at.chain} reads {address.buffer.name}, which line {rivals[0].at.line} may have written"
+        )
         return Lost(load.type, address, why)
 
     def block(body: n.Body, writes: list[n.Address], loops: list[n.Stmt]) -> n.Body:
@@ -74,7 +78,9 @@ def _reach(access: Any) -> n.Address:
     address: n.Address = access.address
     if isinstance(access, n.Atomic) or getattr(access, "value", access).type.lanes == 1:
         return address
-    return replace(address, axes=(*address.axes[:-1], replace(address.axes[-1], index=n.Var(t.weak_int, "lane"))))
+    return replace(
+        address, axes=(*address.axes[:-1], replace(address.axes[-1], index=n.Var(t.weak_int, "lane")))
+    )
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -84,7 +90,9 @@ def is_same(one: Any, other: Any) -> bool:
         return one is other
     if isinstance(one, n.Const):
         return bool(one.value == other.value)
-    facts = [[getattr(x, k, None) for k in ("type", "op", "name", "kind", "axis", "values")] for x in (one, other)]
+    facts = [
+        [getattr(x, k, None) for k in ("type", "op", "name", "kind", "axis", "values")] for x in (one, other)
+    ]
     mine, theirs = children(one), children(other)
     return facts[0] == facts[1] and len(mine) == len(theirs) and all(map(is_same, mine, theirs))
 
@@ -121,7 +129,8 @@ def private_buffers(kernel: n.Kernel, among: Collection[n.Buffer]) -> set[n.Buff
     for loop in find(kernel, n.GridFor):
         for buffer in among:
             inside, every = (
-                [_reach(x) for x in find(root, _ACCESSES) if x.address.buffer is buffer] for root in (loop, kernel)
+                [_reach(x) for x in find(root, _ACCESSES) if x.address.buffer is buffer]
+                for root in (loop, kernel)
             )
             if len(inside) == len(every) and all(_follow(x, inside) for x in loop.targets):
                 private.add(buffer)
@@ -148,7 +157,9 @@ def addend(stmt: n.Stmt) -> tuple[Expr, int] | None:
 
 
 def _unconverted(x: Expr) -> Expr:
-    is_rounding = isinstance(x, n.Cast) and x.value.type.is_float and x.type.is_float and x.type is not x.value.type
+    is_rounding = (
+        isinstance(x, n.Cast) and x.value.type.is_float and x.type.is_float and x.type is not x.value.type
+    )
     return _unconverted(x.value) if is_rounding else x  # type: ignore[attr-defined]
 
 

@@ -8,8 +8,7 @@ run again when the backward sweep reaches it, from a copy of what it found.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,10 +20,10 @@ from warpfit.gradients.checkpoints import Checkpoints, fill, local
 from warpfit.gradients.exchanges import exchanged_back
 from warpfit.gradients.normal_form import normalised, trip_of
 from warpfit.gradients.pruning import pruned
-from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir import arithmetic as a, nodes as n
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.view import View
-from warpfit.ir.visit import find, rewrite, targets, walk, written_buffers
+from warpfit.ir.visit import find, rewrite, targets, written_buffers
 from warpfit.language.memory import MAX_LOCAL_BYTES
 
 Step = Callable[[], None]  # of the backward sweep
@@ -33,18 +32,28 @@ Step = Callable[[], None]  # of the backward sweep
 def adjoint_of(kernel: n.Kernel, gradients: Mapping[n.Buffer, n.Buffer], warp_size: int) -> n.Kernel:
     """`gradients` has, for some of the arrays, another that lies in memory as that does."""
     for stmt in find(kernel, n.Stmt):
-        if isinstance(stmt, (n.Barrier, n.Fence)) or (isinstance(stmt, n.Allocate) and stmt.buffer.space != "local"):
-            raise refusal(f"at {stmt.at.chain}, threads share data through memory", "use warp sums and atomic sums")
+        if isinstance(stmt, (n.Barrier, n.Fence)) or (
+            isinstance(stmt, n.Allocate) and stmt.buffer.space != "local"
+        ):
+            raise refusal(
+                f"at {stmt.at.chain}, threads share data through memory", "use warp sums and atomic sums"
+            )
     kernel = with_lost_values(normalised(kernel))
     sweeps = _Sweeps(kernel, gradients, warp_size)
     sweeps.block(kernel.body, {})
     adjoint = pruned(replace(kernel, body=sweeps.body))
     for lost in find(adjoint, Lost):
-        remedy = "find it in an earlier kernel" if lost.is_racy else "keep the value in a variable or a local array"
+        remedy = (
+            "find it in an earlier kernel"
+            if lost.is_racy
+            else "keep the value in a variable or a local array"
+        )
         raise refusal(f"{lost.why}, and the gradient needs that value", remedy)
     held = sum(x.size.value * x.buffer.dtype.itemsize for x in find(adjoint, n.Allocate))  # type: ignore[attr-defined]
     if held > MAX_LOCAL_BYTES:
-        raise refusal(f"reversing {kernel.at} takes {held:,} bytes of local arrays", "use smaller ones in its loops")
+        raise refusal(
+            f"reversing {kernel.at} takes {held:,} bytes of local arrays", "use smaller ones in its loops"
+        )
     return adjoint
 
 
@@ -86,7 +95,9 @@ class _Sweeps(ChainRule):
                 return partial(self.unstore, stmt, values) if address.buffer in self.gradients else None
             case n.WarpOp(target, args=args):
                 names[target] = replace(target, mutable=False)
-                done = replace(stmt, target=names[target], args=tuple(self.evaluate(x, names, values) for x in args))
+                done = replace(
+                    stmt, target=names[target], args=tuple(self.evaluate(x, names, values) for x in args)
+                )
                 self.emit(done)
                 return partial(self.unexchange, stmt, done, values)
         return self.forward_nested(stmt, names, rest)
@@ -115,7 +126,9 @@ class _Sweeps(ChainRule):
             gradient = self.let(name, n.Load(type, place))
             self.emit(n.Store(place, a.cast(0, type)))
         else:  # of several threads that store the same value, one takes the gradient
-            self.emit(n.Atomic(gradient := n.Var(type, name), "exchange", place, (a.cast(0, type),), "relaxed"))
+            self.emit(
+                n.Atomic(gradient := n.Var(type, name), "exchange", place, (a.cast(0, type),), "relaxed")
+            )
         self.push(value, gradient, values)
 
     def unexchange(self, stmt: n.WarpOp, done: n.WarpOp, values: Values) -> None:
@@ -132,7 +145,9 @@ class _Sweeps(ChainRule):
 
     def thawed(self, stmt: n.Stmt, names: Names) -> Names:
         """Copies of those, which it can assign."""
-        return {x: self.let(x.name, names.get(x) or a.cast(0, x.type), mutable=True) for x in self.carried(stmt)}
+        return {
+            x: self.let(x.name, names.get(x) or a.cast(0, x.type), mutable=True) for x in self.carried(stmt)
+        }
 
     def run(self, body: n.Body, names: Names, state: Names) -> None:
         """The statements as they are, but for their writes to arguments."""
@@ -202,7 +217,11 @@ class _Sweeps(ChainRule):
 
     def ungrid(self, loop: n.GridFor, names: Names) -> None:
         """Its points come in no order that could be reversed. That matters only if they pass floats on."""
-        for total in (*self.carried(loop), *(x for x in self.sizes if x in names and x in written_buffers(loop))):
+        total: Any
+        for total in (
+            *self.carried(loop),
+            *(x for x in self.sizes if x in names and x in written_buffers(loop)),
+        ):
             if total in self.active and not only_accumulates(loop, total):
                 problem = f"the wf.grid at {loop.at.chain} carries {total.name} from one point to the next"
                 raise refusal(problem, "only add to it there, or use a range")

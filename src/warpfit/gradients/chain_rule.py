@@ -37,7 +37,9 @@ def renamed(node: Any, names: Names) -> Any:
 
 
 class ChainRule(Builder):
-    def __init__(self, active: Activity, gradients: Mapping[n.Buffer, n.Buffer], private: Set[n.Buffer]) -> None:
+    def __init__(
+        self, active: Activity, gradients: Mapping[n.Buffer, n.Buffer], private: Set[n.Buffer]
+    ) -> None:
         super().__init__()
         self.active, self.gradients, self.private = active, dict(gradients), private
         self.least = t.float64 if any(x.dtype is t.float64 for x in gradients) else t.float32
@@ -59,7 +61,11 @@ class ChainRule(Builder):
                 value = self.let(f"{value.address.buffer.name}_value", value)
             elif isinstance(value, Expr):
                 is_named = isinstance(value, n.Math) or contains(value, n.Load)
-                value = self.let(getattr(value, "name", "part") + "_value", value) if is_named else self.bounded(value)
+                value = (
+                    self.let(getattr(value, "name", "part") + "_value", value)
+                    if is_named
+                    else self.bounded(value)
+                )
             values[node] = value
         return values[node]
 
@@ -82,7 +88,11 @@ class ChainRule(Builder):
                 total = a.add(self.sums[node], gradient) if node in self.sums else gradient
                 self.sums[node] = self.hold(f"d_{node.name}", total)
             case Lost(address=address) if node.is_racy or address.buffer not in self.gradients:
-                remedy = "use an atomic only to add" if node.is_racy else f"pass a gradient for {address.buffer.name}"
+                remedy = (
+                    "use an atomic only to add"
+                    if node.is_racy
+                    else f"pass a gradient for {address.buffer.name}"
+                )
                 raise refusal(node.why, remedy)
             case n.Load(address=address):
                 self._add_to_element(address.buffer, values[address], self.hold("d_value", gradient))

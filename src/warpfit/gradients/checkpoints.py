@@ -29,13 +29,18 @@ def fill(b: Builder, array: View, source: View | None = None) -> None:
 
 
 class Checkpoints:
-    def __init__(self, b: Builder, variables: list[n.Var], arrays: Mapping[n.Buffer, Expr], trips: Expr) -> None:
+    def __init__(
+        self, b: Builder, variables: list[n.Var], arrays: Mapping[n.Buffer, Expr], trips: Expr
+    ) -> None:
         """`arrays` has the size of each. What is in them all now is the state before the first trip."""
         self.b, self.trips = b, trips
         count = int(trips.value).bit_length() + 1 if isinstance(trips, n.Const) else SLOTS
-        self.variables = {x: local(b, f"{x.name}_saved", _in_memory(x.type.scalar), count, x.type.lanes) for x in variables}
+        self.variables = {
+            x: local(b, f"{x.name}_saved", _in_memory(x.type.scalar), count, x.type.lanes) for x in variables
+        }
         self.arrays = {
-            View.dense(x, [size]): local(b, f"{x.name}_saved", x.dtype, count, size) for x, size in arrays.items()
+            View.dense(x, [size]): local(b, f"{x.name}_saved", x.dtype, count, size)
+            for x, size in arrays.items()
         }
         self._save(a.expr(0))
 

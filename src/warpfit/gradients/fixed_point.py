@@ -1,7 +1,7 @@
 """Atomic sums of floats that have the same bits in any order.
 
 A first launch finds each element's largest term. A second adds the terms as integers, in units of 2^-30 of
-that, and a float64's remainders in units of 2^-61. This leaves room for 2^32 terms. A third converts the sums.
+that, and a float64's remainders in units of 2^-61. That leaves room for 2^32 terms. A third converts them.
 """
 
 from __future__ import annotations
@@ -35,7 +35,10 @@ def sums_for(cx: Context, array: View) -> Sums:
     reaches = [a.mul(a.greatest(a.sub(x, 1), 0), y) for x, y in zip(array.shape, array.strides, strict=True)]
     below, span = a.expr(0), a.expr(1)
     for reach in reaches:
-        below, span = a.add(below, a.greatest(a.operate(n.Op.NEG, reach), 0)), a.add(span, a.operate(n.Op.ABS, reach))
+        below, span = (
+            a.add(below, a.greatest(a.operate(n.Op.NEG, reach), 0)),
+            a.add(span, a.operate(n.Op.ABS, reach)),
+        )
 
     def alike(name: str, dtype: t.DType) -> View:
         cx.name_hint = name
@@ -55,8 +58,8 @@ def summed_buffers(kernel: n.Kernel) -> set[n.Buffer]:
         is_mixed = walk(kernel.body).count(buffer) > sum(x.address.buffer is buffer for x in additions)
         if is_read or is_mixed or buffer.space != "global":
             raise CompileError(
-                f"the sum at {stmt.at.chain} cannot be made reproducible, since {kernel.name} reads or stores to "
-                f"{buffer.name} too; add to an argument that it uses for nothing else"
+                f"the sum at {stmt.at.chain} cannot be made reproducible, since {kernel.name} reads or "
+                f"stores to {buffer.name} too; add to an argument that it uses for nothing else"
             )
     return {x.address.buffer for x in additions}
 
@@ -80,10 +83,12 @@ def finding_peaks(unit: Unit, kernel: n.Kernel, sums: Mapping[n.Buffer, Sums]) -
         return () if isinstance(stmt, n.Print) or stmt.address.buffer.space == "global" else stmt
 
     kernel = with_lost_values(rewrite(kernel, as_load, n.Atomic))
-    kernel = without_dead_code(rewrite(kernel, quiet, n.Store, n.Atomic, n.Print))
-    for lost in find(kernel, Lost):
-        raise CompileError(f"{kernel.name} cannot be made reproducible: {lost.why}; split it into two kernels")
-    return kernel
+    left: n.Kernel = without_dead_code(rewrite(kernel, quiet, n.Store, n.Atomic, n.Print))
+    for lost in find(left, Lost):
+        raise CompileError(
+            f"{kernel.name} cannot be made reproducible: {lost.why}; split it into two kernels"
+        )
+    return left
 
 
 def adding_integers(unit: Unit, kernel: n.Kernel, sums: Mapping[n.Buffer, Sums]) -> n.Kernel:

@@ -25,7 +25,9 @@ def normalised(kernel: n.Kernel) -> n.Kernel:
     kernel = replace(kernel, body=(_set(returned, False), *body))
     kernel = rewrite(kernel, _with_branches, n.Assign, n.Store, n.Atomic, n.WarpOp)
     mentions = Counter(find(kernel, n.Buffer))
-    return _with_arrays_for_each_point(mentions, rewrite(kernel, partial(_with_own_arrays, mentions), n.If, *LOOPS))
+    return _with_arrays_for_each_point(
+        mentions, rewrite(kernel, partial(_with_own_arrays, mentions), n.If, *LOOPS)
+    )
 
 
 def trip_of(loop: Any) -> tuple[n.Body, Expr | None]:
@@ -63,7 +65,9 @@ def _without_jumps(body: n.Body, flags: Flags) -> tuple[n.Body, list[n.Var]]:
         done += lowered
         if raised:
             guarded, later = _without_jumps(rest, flags)
-            return (*done, n.If(a.negation(_any(raised)), guarded, at=stmt.at)), [*dict.fromkeys(raised + later)]
+            return (*done, n.If(a.negation(_any(raised)), guarded, at=stmt.at)), [
+                *dict.fromkeys(raised + later)
+            ]
     return tuple(done), []
 
 
@@ -120,7 +124,9 @@ def _with_arrays_for_each_point(mentions: Counter[n.Buffer], kernel: n.Kernel) -
     """An array that only a `wf.grid` loop uses can carry nothing round it, since any point may be first."""
     for loop in find(kernel, n.GridFor):
         within, own = Counter(find(loop, n.Buffer)), find(loop, n.Allocate)
-        moved = [x for x in find(kernel, n.Allocate) if x not in own and within[x.buffer] + 1 == mentions[x.buffer]]
+        moved = [
+            x for x in find(kernel, n.Allocate) if x not in own and within[x.buffer] + 1 == mentions[x.buffer]
+        ]
         changes = dict.fromkeys(moved, ()) | {loop: replace(loop, body=(*moved, *loop.body))}
         kernel = rewrite(kernel, lambda x, changes=changes: changes.get(x, x), n.Allocate, n.GridFor)  # type: ignore[misc]
     return kernel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -53,10 +53,14 @@ class _Call:
             return v.map_leaves(lambda x, _: items[x] if isinstance(x, _Number) else x, value)
 
         own = [filled(name, arrays) for name in self.args]
-        return (*own, *(filled(name, gradients) for name in self.kernel.adjoint.keywords)) if gradients else (*own,)
+        return (
+            (*own, *(filled(name, gradients) for name in self.kernel.adjoint.keywords))
+            if gradients
+            else (*own,)
+        )
 
     def accesses(self, kernel: Kernel[...], arrays: Sequence[Any], gradients: Any = None) -> tuple[Any, ...]:
-        """The numbers of the arrays that a launch reads, those that it writes, and whether it is the same still."""
+        """As the dispatcher's, with the arrays by their numbers."""
         arrays = [*map(_detached, arrays)]
         *used, is_current = kernel.dispatcher.accesses(*self.launch, self.arguments(arrays, gradients))
         return *([k for k, x in enumerate(arrays) if any(x is y for y in some)] for some in used), is_current
@@ -85,7 +89,9 @@ def record(kernel: Kernel[...], grid: Grid, block: Block, args: tuple[Any, ...])
             _become(arrays[k], arrays[k])  # which raises for a leaf, before that is written
     kernel.dispatcher.call(grid, block, call.arguments([*map(_detached, arrays)]))
     call.arrays, outs = [], [arrays[k].detach() for k in results]
-    for k, result in zip(results, _Launch.apply((call, active, results, needed, is_current), outs, *before), strict=True):
+    for k, result in zip(
+        results, _Launch.apply((call, active, results, needed, is_current), outs, *before), strict=True
+    ):
         _become(arrays[k], result)
 
 
@@ -95,7 +101,7 @@ def _become(tensor: Any, result: Any) -> None:
     tensor.copy_(result)
 
 
-class _Launch(torch.autograd.Function):
+class _Launch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, facts: Any, outs: list[Any], *arrays: Any) -> tuple[Any, ...]:
         ctx.facts, ctx.saved = facts, [k for k in facts[3] if _is_tensor(arrays[k])]
@@ -108,8 +114,8 @@ class _Launch(torch.autograd.Function):
         (call, active, results, _, is_current), saved = ctx.facts, ctx.saved_tensors
         if not is_current():
             raise ArgumentError(
-                f"a value that {call.kernel.name} captures has changed since it ran, so its gradient would be "
-                "wrong; pass that as an argument"
+                f"a value that {call.kernel.name} captures has changed since it ran, so its gradient would "
+                "be wrong; pass that as an argument"
             )
         arrays = [*ctx.others]
         for k, x in zip(ctx.saved, saved, strict=True):
@@ -131,10 +137,10 @@ class _Launch(torch.autograd.Function):
 
 def only_once(name: str, gradients: Sequence[Any], sources: Sequence[Any]) -> Sequence[Any]:
     """Gradients that refuse to be differentiated. PyTorch's own decorator lets them pass for constants."""
-    return _Refusal.apply(name, gradients, *sources) if torch.is_grad_enabled() else gradients  # type: ignore[no-any-return]
+    return _Refusal.apply(name, gradients, *sources) if torch.is_grad_enabled() else gradients
 
 
-class _Refusal(torch.autograd.Function):
+class _Refusal(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, name: str, gradients: Sequence[Any], *sources: Any) -> tuple[Any, ...]:
         ctx.name = name
@@ -142,7 +148,9 @@ class _Refusal(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> None:
-        raise ArgumentError(f"{ctx.name} has no second derivative; write it as a @wf.fuse function, which has")
+        raise ArgumentError(
+            f"{ctx.name} has no second derivative; write it as a @wf.fuse function, which has"
+        )
 
 
 def _refuse_what_autograd_cannot_follow(call: _Call, written: list[int], results: list[int]) -> None:
@@ -162,11 +170,17 @@ def _overlap(one: Any, other: Any) -> bool:
 
     def addresses(x: Any) -> Any:
         size = x.element_size()
-        layout = {"shape": tuple(x.shape), "strides": tuple(size * k for k in x.stride()), "typestr": f"|V{size}"}
+        layout = {
+            "shape": tuple(x.shape),
+            "strides": tuple(size * k for k in x.stride()),
+            "typestr": f"|V{size}",
+        }
         return np.asarray(type("", (), {"__array_interface__": layout | {"data": (x.data_ptr(), True)}})())
 
     is_near = one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
-    return bool(is_near and one.numel() and other.numel() and np.shares_memory(addresses(one), addresses(other)))
+    return bool(
+        is_near and one.numel() and other.numel() and np.shares_memory(addresses(one), addresses(other))
+    )
 
 
 def _is_tensor(x: Any) -> bool:

@@ -101,8 +101,10 @@ class Dispatcher:
         passed = self._run_time(args, grid)
         return partial(self._attempt, route, passed), [passed[k] for k in route.variants.written]
 
-    def accesses(self, grid: Grid, block: Block, args: tuple[Any, ...]) -> tuple[list[Any], list[Any], Callable[[], bool]]:
-        """The arrays that a call would use, those that it would write, and a test that it would do the same."""
+    def accesses(
+        self, grid: Grid, block: Block, args: tuple[Any, ...]
+    ) -> tuple[list[Any], list[Any], Callable[[], bool]]:
+        """The arrays that a call would use, those that it would write, and a test that it still would."""
         if spread := self.spread(args):
             return spread[0].accesses(grid, block, spread[1])
         route = self._route(grid, block, args, passed := self._run_time(args, grid))

@@ -38,7 +38,8 @@ class Dispatched(Definition, Picklable):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.subject, self.dispatcher = self.function, Dispatcher(self)
+        self.subject: object = self.function
+        self.dispatcher = Dispatcher(self)
         self.dispatcher.spread = Spreader(self)
 
     @abstractmethod
@@ -52,7 +53,8 @@ class Kernel(Dispatched, KernelDefinition, Generic[P]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            return self.dispatcher.call((), self.block, self.in_order(args, kwargs) if kwargs else args)  # type: ignore[no-any-return]
+            self.dispatcher.call((), self.block, self.in_order(args, kwargs) if kwargs else args)
+            return
         except LostGradient:
             pass
         self._record((), self.block, self.in_order(args, kwargs))
@@ -70,7 +72,7 @@ class Kernel(Dispatched, KernelDefinition, Generic[P]):
         return Adjoint(self)
 
     @cached_property
-    def reproducible(self) -> Kernel[P]:
+    def reproducible(self) -> Kernel[...]:
         """The same kernel, with atomic sums of floats that have the same bits on every run."""
         from warpfit.jit.variations import Reproducible
 
@@ -97,7 +99,8 @@ class Kernel(Dispatched, KernelDefinition, Generic[P]):
 
         def launched(*args: P.args, **kwargs: P.kwargs) -> None:
             try:
-                return self.dispatcher.call(extents, block, self.in_order(args, kwargs) if kwargs else args)  # type: ignore[no-any-return]
+                self.dispatcher.call(extents, block, self.in_order(args, kwargs) if kwargs else args)
+                return
             except AmbiguousLaunch as error:  # the compiler does not know the grid's size
                 raise AmbiguousLaunch(error.args[0], launch) from None
             except LostGradient:

@@ -53,7 +53,9 @@ def remembered(
     def translate() -> bytes:
         fresh.append(built := build())
         host = sorted(built.host.written), [astuple(x) for x in built.host.results], built.host.returns_tuple
-        return json.dumps([built.source, built.host_source, built.entries, *host, sorted(built.host.used)]).encode()
+        return json.dumps(
+            [built.source, built.host_source, built.entries, *host, sorted(built.host.used)]
+        ).encode()
 
     record = cached(
         ("translation", version, words, backend.fitted_by, repr(backend.hardware), repr(chip)), translate

@@ -79,15 +79,21 @@ class Adjoint(Variation):
 
     def check(self, cx: Context, launcher: Launcher, arguments: Arguments) -> None:
         primal = replace(launcher, definition=self.base).kernel_for(cx, self.of_base(arguments))[0]
-        arrays, written, used = _by_buffer(primal, _arrays(arguments)), written_buffers(primal), walk(primal.body)
+        arrays, written, used = (
+            _by_buffer(primal, _arrays(arguments)),
+            written_buffers(primal),
+            walk(primal.body),
+        )
         for one, other in combinations((x for x in arrays if x in used), 2):
             if {one, other} & written and may_overlap.lower(cx, arrays[one], arrays[other]):
                 raise shared_memory(self.base.name, one.name, other.name)
         for name, array, gradient in self._pairs(arguments):
             if any(may_overlap.lower(cx, gradient, x) for x in _arrays(arguments) if x is not gradient):
-                raise ArgumentError(f"{name} shares memory with another argument; give it an array of its own")
-            text = f"{self.name}(): {name} must have the shape and strides of its array; use zeros_like of a dense one"
-            cx.require(_lie_alike(array, gradient), "argument", text)
+                raise ArgumentError(
+                    f"{name} shares memory with another argument; give it an array of its own"
+                )
+            problem = f"{self.name}(): {name} must have the shape and strides of its array"
+            cx.require(_lie_alike(array, gradient), "argument", f"{problem}; use zeros_like of a dense one")
 
     def transformed(self, unit: Unit, kernel: n.Kernel, arguments: Arguments) -> n.Kernel:
         gradients = {array.buffer: gradient.buffer for _, array, gradient in self._pairs(arguments)}
@@ -101,11 +107,18 @@ def shared_memory(kernel: str, one: str, other: str) -> ArgumentError:
 
 
 def _paired(name: str, value: Value, gradient: Value) -> Iterator[tuple[str, View, View]]:
-    if isinstance(value, tuple) and isinstance(gradient, tuple) and len(v.fields(value)) == len(v.fields(gradient)):
+    if (
+        isinstance(value, tuple)
+        and isinstance(gradient, tuple)
+        and len(v.fields(value)) == len(v.fields(gradient))
+    ):
         for pair in zip(v.fields(value), v.fields(gradient), strict=True):
             yield from _paired(name, *pair)
     elif isinstance(gradient, View) or (gradient is not None and isinstance(value, (View, tuple))):
-        if not all(isinstance(x, View) and x.dtype.is_float for x in (value, gradient)) or value.ndim != gradient.ndim:
+        if (
+            not all(isinstance(x, View) and x.dtype.is_float for x in (value, gradient))
+            or value.ndim != gradient.ndim
+        ):
             raise ArgumentTypeError(
                 f"{name} has {v.describe(gradient)} for {v.describe(value)}; pass floats like it, or None"
             )
@@ -127,15 +140,21 @@ class Reproducible(Variation):
 
     def __init__(self, base: Kernel[...]) -> None:
         super().__init__(base, "reproducible")
-        self.phases = _Phase(base, "peaks", fixed_point.finding_peaks), _Phase(base, "sums", fixed_point.adding_integers)
+        self.phases = (
+            _Phase(base, "peaks", fixed_point.finding_peaks),
+            _Phase(base, "sums", fixed_point.adding_integers),
+        )
 
     def launch(self, cx: Context, launcher: Launcher, arguments: Arguments) -> None:
         self.base.check(cx, launcher, arguments)
         kernel = launcher.kernel_for(cx, arguments)[0]
         arrays, summed = _by_buffer(kernel, _arrays(arguments)), fixed_point.summed_buffers(kernel)
         if not summed:
-            return super().launch(cx, launcher, arguments)
-        sums = tuple(fixed_point.sums_for(cx, x) if buffer in summed else None for buffer, x in arrays.items())
+            super().launch(cx, launcher, arguments)
+            return
+        sums = tuple(
+            fixed_point.sums_for(cx, x) if buffer in summed else None for buffer, x in arrays.items()
+        )
         for phase in self.phases:
             phase.launch(cx, replace(launcher, definition=phase), arguments | {phase.keyword: sums})
         for array, its_sums in zip(arrays.values(), sums, strict=True):

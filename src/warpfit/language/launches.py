@@ -99,7 +99,11 @@ class KernelDefinition(Definition, Callee):
     def launch(self, cx: Context, launcher: Launcher, arguments: dict[str, Value]) -> None:
         self.check(cx, launcher, arguments)
         kernel, passed = launcher.kernel_for(cx, arguments)
-        cx.emit(n.Launch(kernel.name, passed, tuple(map(a.index, launcher.grid)), resident_only=launcher.resident_only))
+        cx.emit(
+            n.Launch(
+                kernel.name, passed, tuple(map(a.index, launcher.grid)), resident_only=launcher.resident_only
+            )
+        )
 
     def lower_body(self, cx: Context, arguments: dict[str, Value]) -> None:
         inline(cx, self.source, self.function, arguments, is_kernel=True)
@@ -165,7 +169,9 @@ class Launcher(Callee):
             )
         definition.launch(cx, self, checked_arguments(cx, definition, args, keywords))
 
-    def kernel_for(self, cx: Context, given: dict[str, Value]) -> tuple[n.Kernel, tuple[n.Expr | n.Address, ...]]:
+    def kernel_for(
+        self, cx: Context, given: dict[str, Value]
+    ) -> tuple[n.Kernel, tuple[n.Expr | n.Address, ...]]:
         """The kernel, and what to pass to it."""
         definition, kernels, boundary = self.definition, cx.unit.kernels, _Boundary()
         arguments = {
@@ -228,7 +234,9 @@ class Launcher(Callee):
             )
         if not self.grid and loop_rank > kernel.rank:
             kernel = lowered(loop_rank)
-        return unit.lowered_before.setdefault((key, name, threads), definition.transformed(unit, kernel, arguments))
+        return unit.lowered_before.setdefault(
+            (key, name, threads), definition.transformed(unit, kernel, arguments)
+        )
 
 
 class _Boundary:

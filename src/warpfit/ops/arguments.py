@@ -20,7 +20,9 @@ EXAMPLES: list[dict[str, Any]] = [
     for n in (10, 100, 1000, 100_000, 1_000_000, 10_000_000)  # one of each size class
     for dtype in ("float32", "int64")
 ]
-array_operator = partial(wf.operator, examples=EXAMPLES, handles_overlap=True)
+array_operator: Callable[..., Callable[[Callable[..., wf.Plan]], wf.Operator[...]]] = partial(
+    wf.operator, examples=EXAMPLES, handles_overlap=True
+)
 
 
 class Rows(NamedTuple):

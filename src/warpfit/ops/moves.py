@@ -26,8 +26,12 @@ def put_along(x: wf.Array, indices: wf.Array, axis: wf.Const[int], length: int) 
 
 
 flip.backward("x")(lambda gradient, axis: flip(gradient, axis))
-take_along.backward("x")(lambda gradient, indices, axis, x_shape: put_along(gradient, indices, axis, x_shape[axis]))
-put_along.backward("x")(lambda gradient, indices, axis, x_shape: take_along(gradient, indices, axis, x_shape[axis]))
+take_along.backward("x")(
+    lambda gradient, indices, axis, x_shape: put_along(gradient, indices, axis, x_shape[axis])
+)
+put_along.backward("x")(
+    lambda gradient, indices, axis, x_shape: take_along(gradient, indices, axis, x_shape[axis])
+)
 
 
 def put_back(gradient: Any, indices: Any, axis: int | None, shape: tuple[int, ...]) -> Any:

@@ -1,4 +1,4 @@
-"""Removes what has no effect: unread variables, empty branches, and the parameters that only they used."""
+"""Removes what has no effect: unread variables and local arrays, empty branches, and their parameters."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def without_dead_code(function: Any, keep_allocations: bool = False) -> Any:
         function = swept
 
 
-_SWEPT = (n.Assign, n.Allocate, n.Atomic, n.If, n.For, n.Assert, n.Block)
+_SWEPT = (n.Assign, n.Allocate, n.Store, n.Atomic, n.If, n.For, n.Assert, n.Block)
 
 
 def _live(function: n.Function, keep_allocations: bool) -> set[n.Node]:
@@ -42,6 +42,8 @@ def _live(function: n.Function, keep_allocations: bool) -> set[n.Node]:
     for stmt in find(function, n.Stmt):
         if isinstance(stmt, n.Allocate) and not keep_allocations:
             reads[stmt.buffer] += walk(operands(stmt))
+        elif isinstance(stmt, n.Store) and stmt.address.buffer.space == "local":
+            reads[stmt.address.buffer] += walk(operands(stmt))
         else:
             reads[stmt.target if isinstance(stmt, n.Assign) else None] += walk(operands(stmt))
     live: set[n.Node] = set()
@@ -56,6 +58,8 @@ def _live(function: n.Function, keep_allocations: bool) -> set[n.Node]:
 def _sweep(stmt: n.Stmt, live: set[n.Node]) -> n.Stmt | n.Body:
     match stmt:
         case n.Assign(defined) | n.Allocate(defined) if defined not in live:
+            return ()
+        case n.Store(address) if address.buffer not in live:
             return ()
         case n.Atomic(n.Var() as target) if target not in live:
             return replace(stmt, target=None)

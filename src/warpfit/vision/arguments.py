@@ -1,4 +1,4 @@
-"""Checking the arguments that the operators of detection share. Programs do most of it, which costs a call nothing."""
+"""Checking the arguments that these operators share. Programs do most of it, which costs a call nothing."""
 
 from typing import Any
 
@@ -22,22 +22,30 @@ def float_type(name: str, array: wf.Array) -> Any:
 def check_floats(name: str, array: wf.Array, *extents: Any, remedy: str = "pass that") -> None:
     """An extent that is text may be anything."""
     if not wf.dtype_of(array).is_float:
-        raise wf.ArgumentTypeError(f"{name} holds {wf.dtype_of(array)}, not floats; convert it, to float32 say")
+        raise wf.ArgumentTypeError(
+            f"{name} holds {wf.dtype_of(array)}, not floats; convert it, to float32 say"
+        )
     shape = tuple(array.shape)
-    if len(shape) != len(extents) or any([x != y for x, y in zip(shape, extents, strict=False) if not isinstance(y, str)]):
+    if len(shape) != len(extents) or any(
+        x != y for x, y in zip(shape, extents, strict=False) if not isinstance(y, str)
+    ):
         raise wf.ArgumentError(f"{name} has shape {shape}, not {tuple(extents)}; {remedy}")
 
 
 def image_size(name: str, size: Any, least: int) -> Any:
     """A height and a width, from those or from one number for both."""
     pair = tuple(size) if isinstance(size, (tuple, list)) else (size, size)
-    if len(pair) != 2 or not all([least <= x <= LONGEST_IMAGE_SIDE for x in pair]):
-        raise wf.ArgumentError(f"{name} is {size}; pass a height and a width from {least} to {LONGEST_IMAGE_SIDE:,}")
+    if len(pair) != 2 or not all(least <= x <= LONGEST_IMAGE_SIDE for x in pair):
+        raise wf.ArgumentError(
+            f"{name} is {size}; pass a height and a width from {least} to {LONGEST_IMAGE_SIDE:,}"
+        )
     return pair
 
 
 def no_second_derivative(gradient: Any) -> Any:
-    raise wf.ArgumentError("the operators of detection have no second derivative; leave out create_graph=True")
+    raise wf.ArgumentError(
+        "the operators of detection have no second derivative; leave out create_graph=True"
+    )
 
 
 def check_boxes(name: str, boxes: wf.Array, box_format: str) -> None:

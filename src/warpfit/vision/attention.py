@@ -6,17 +6,18 @@ from typing import Any
 
 import warpfit as wf
 from warpfit.vision.arguments import FLOATS, check_floats, no_second_derivative
-from warpfit.vision.device.attention import attend, attend_backward
+from warpfit.vision.device.attention import attend
+from warpfit.vision.device.attention_gradients import attend_backward
 
-GROUP = 4
 MOST_CELLS = (1 << 30) - 1  # of one image
 MOST_CHANNELS = 4096  # of one head
+FEW_RESULTS = 1 << 18  # so few threads leave registers to spare, for more loads at once
 SAMPLES_TO_SORT = 1 << 19, 4  # in all, and for each cell of a head
 
 
 @wf.operator(
-    template="value=T[b,s,h,d] shapes=int64[l,2] starts=int64[l] locations=T[b,q,h,l,p,2] weights=T[b,q,h,l,p] "
-    "-> [b,q,c]",
+    template="value=T[b,s,h,d] shapes=int64[l,2] starts=int64[l] "
+    "locations=T[b,q,h,l,p,2] weights=T[b,q,h,l,p] -> [b,q,c]",
     examples=[{"dtype": x, "l": 1, "p": 4, "s": 64} for x in FLOATS],
 )
 def deformable_attention(
@@ -24,8 +25,8 @@ def deformable_attention(
 ) -> wf.Plan:
     """(B, Q, heads x channels): each query's weighted sum of bilinear samples of `value`.
 
-    `value` is (B, cells, heads, channels). A level has the height and width of a row of `shapes`, and its cells
-    begin at its start. `locations` is (B, Q, heads, levels, points, 2), with x and y from 0 to 1.
+    `value` is (B, cells, heads, channels). A level has the height and width of a row of `shapes`, and
+    its cells begin at its start. `locations` is (B, Q, heads, levels, points, 2): x and y, from 0 to 1.
     """
     check_floats("value", value, "B", "cells", "heads", "channels")
     images, cells, heads, channels = value.shape
@@ -33,7 +34,8 @@ def deformable_attention(
         raise wf.ArgumentTypeError("shapes and starts must hold integers; convert them, to int64 say")
     if starts.ndim != 1 or tuple(shapes.shape) != (starts.shape[0], 2):
         raise wf.ArgumentError(
-            f"shapes is {tuple(shapes.shape)} and starts {tuple(starts.shape)}; pass (levels, 2) and (levels,)"
+            f"shapes is {tuple(shapes.shape)} and starts {tuple(starts.shape)}; "
+            "pass (levels, 2) and (levels,)"
         )
     check_floats("locations", locations, images, "Q", heads, starts.shape[0], "points", 2)
     check_floats("weights", weights, *tuple(locations.shape)[:-1])
@@ -48,10 +50,12 @@ def deformable_attention(
         run = partial(attend, value, shapes, starts, wf.ravel(locations), wf.ravel(weights), queries)
         if channels % 8:
             run(points, 1, False, out)
-        elif points % 4:
+        elif points % 2:
             run(points, 1, True, out)
+        elif points % 4 or images * queries * heads * channels > FEW_RESULTS:
+            run(points // 2, 2, True, out)
         else:
-            run(points // GROUP, GROUP, True, out)
+            run(points // 4, 4, True, out)
 
     return wf.Result(value.dtype, (images, queries, heads * channels)), fill
 

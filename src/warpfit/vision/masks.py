@@ -10,7 +10,6 @@ from warpfit.vision.arguments import FLOATS, check_floats, image_size
 from warpfit.vision.device.images import Taps, clear, real_type, taps, whole
 
 GPU_THREADS = 1 << 21  # that share the boxes, as far as those have pixels for them
-GPU_LANES = 32
 Size = int | tuple[int, int]
 
 
@@ -29,11 +28,13 @@ def assemble_masks(
     return result, partial(_assemble, prototypes, coefficients, boxes, out is None)
 
 
-@wf.operator(template="masks=T[n,h,w] boxes=T[n,4] size=640 -> [n,y,x]", examples=[{"dtype": x} for x in FLOATS])
+@wf.operator(
+    template="masks=T[n,h,w] boxes=T[n,4] size=640 -> [n,y,x]", examples=[{"dtype": x} for x in FLOATS]
+)
 def paste_masks(
     masks: wf.Array, boxes: wf.Array, size: Size, *, threshold: float | None = None, out: Any = None
 ) -> wf.Plan:
-    """Each (M, M) or (1, M, M) mask, stretched over its box in an image of `size`, as in torchvision's Mask R-CNN.
+    """Each (M, M) or (1, M, M) mask, stretched over its box in an image of `size`, as torchvision does it.
 
     With a `threshold`, it gives bools: where that is above it.
     """
@@ -51,7 +52,7 @@ def _clear(out: Any, is_dense: bool) -> None:
 def _each_pixel(shape: Any, window: Callable[..., Any], paint: Callable[..., None]) -> None:
     """In a kernel. `window(n)` gives a box's rows and columns, as starts and stops, and more for `paint`."""
     (count, height, _), is_cpu = shape, wf.this_chip.is_cpu
-    lanes = 1 if is_cpu else GPU_LANES
+    lanes = 1 if is_cpu else wf.warp_size
     bands = 1 if is_cpu else min(max(GPU_THREADS // (lanes * max(count, 1)), 1), max(height, 1))
     for n, band, lane in wf.grid(count, bands, lanes):
         (top, bottom), (left, right), *facts = window(n)
@@ -70,7 +71,9 @@ def _bilinear(read: Callable[..., wf.Float], down: Taps, across: Taps) -> wf.Flo
 
 
 @wf.program
-def _assemble(prototypes: wf.Array, coefficients: wf.Array, boxes: wf.Array, is_dense: wf.Const[bool], out: wf.Array) -> None:
+def _assemble(
+    prototypes: wf.Array, coefficients: wf.Array, boxes: wf.Array, is_dense: wf.Const[bool], out: wf.Array
+) -> None:
     logits = wf.scratch(real_type(prototypes.dtype, coefficients.dtype), (len(boxes), *prototypes.shape[1:]))
     _clear(out, is_dense)
     if min(prototypes.shape[1:]) > 0:
@@ -82,7 +85,10 @@ def _cropped(box: wf.Array, size: Any) -> Any:
     """The pixels with x1 <= x < x2 and y1 <= y < y2."""
     ends = [real_type(box.dtype)(box[k]) for k in range(4)]
     is_proper = ends[0] < ends[2] and ends[1] < ends[3]
-    return [[whole(wf.ceil(x), n if is_proper else 0) for x in ends[k::2]] for k, n in ((1, size[0]), (0, size[1]))]
+    return [
+        [whole(wf.ceil(x), n if is_proper else 0) for x in ends[k::2]]
+        for k, n in ((1, size[0]), (0, size[1]))
+    ]
 
 
 def _in_logits(logits: wf.Array, size: Any, axis: int, pixel: wf.Int) -> Taps:
@@ -102,7 +108,9 @@ def _mix(prototypes: wf.Array, coefficients: wf.Array, boxes: wf.Array, size: An
             total += logits.dtype(coefficients[n, k]) * logits.dtype(prototypes[k, y, x])
         logits[n, y, x] = total
 
-    _each_pixel(logits.shape, lambda n: [needed(k, *x) for k, x in enumerate(_cropped(boxes[n], size))], paint)
+    _each_pixel(
+        logits.shape, lambda n: [needed(k, *x) for k, x in enumerate(_cropped(boxes[n], size))], paint
+    )
 
 
 @wf.kernel(checked=False)
@@ -115,12 +123,18 @@ def _upsample(logits: wf.Array, boxes: wf.Array, out: wf.Array) -> None:
 
 
 @wf.program
-def _paste(masks: wf.Array, boxes: wf.Array, threshold: float | None, is_dense: wf.Const[bool], out: wf.Array) -> None:
+def _paste(
+    masks: wf.Array, boxes: wf.Array, threshold: float | None, is_dense: wf.Const[bool], out: wf.Array
+) -> None:
     if threshold is not None and not threshold >= 0:
-        raise wf.ArgumentError(f"threshold is {threshold}, which the pixels outside a box would pass; give 0 or more")
+        raise wf.ArgumentError(
+            f"threshold is {threshold}, which the pixels outside a box would pass; give 0 or more"
+        )
     _clear(out, is_dense)
     if min(masks.shape[-2:]) > 0:
-        _stretch(masks[:, 0] if masks.ndim == 4 else masks, boxes, threshold, out[:, 0] if masks.ndim == 4 else out)
+        _stretch(
+            masks[:, 0] if masks.ndim == 4 else masks, boxes, threshold, out[:, 0] if masks.ndim == 4 else out
+        )
 
 
 @wf.kernel(checked=False)
@@ -143,7 +157,10 @@ def _stretch(masks: wf.Array, boxes: wf.Array, threshold: float | None, out: wf.
         def read(i: wf.Int, j: wf.Int) -> wf.Float:
             return real(masks[n, i - 1, j - 1]) if 0 < i <= height and 0 < j <= width else real(0)
 
-        rows, columns = _source(real(y) - down[0], down[1], height + 2), _source(real(x) - across[0], across[1], width + 2)
+        rows, columns = (
+            _source(real(y) - down[0], down[1], height + 2),
+            _source(real(x) - across[0], across[1], width + 2),
+        )
         value = _bilinear(read, rows, columns)
         out[n, y, x] = value if threshold is None else value > real(threshold)
 

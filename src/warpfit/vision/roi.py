@@ -15,8 +15,7 @@ from warpfit.vision.device.regions import Levels, Sampling
 
 MOST_LEVELS = 6
 MOST_SAMPLES = 1024  # a side, in a bin
-# Past so many, copying the features to lie with their channels last costs more than it saves.
-PIXELS_A_BIN, PIXELS_A_SEPARABLE_BIN = 5, 1
+PIXELS_A_BIN = 5  # past this, copying the features to lie with their channels last costs more than it saves
 
 Size = wf.Const[int | tuple[int, int]]
 
@@ -36,7 +35,8 @@ _EXAMPLES = [{"dtype": x} for x in FLOATS]
 
 
 @wf.operator(
-    template="input=T[b,c,h,w] boxes=float32[k,5] output_size=7 spatial_scale -> [k,c,7,7]", examples=_EXAMPLES
+    template="input=T[b,c,h,w] boxes=float32[k,5] output_size=7 spatial_scale -> [k,c,7,7]",
+    examples=_EXAMPLES,
 )
 def roi_align(
     input: wf.Array,
@@ -51,7 +51,8 @@ def roi_align(
 
 
 @wf.operator(
-    template="input=T[b,c,h,w] boxes=float32[k,6] output_size=7 spatial_scale -> [k,c,7,7]", examples=_EXAMPLES[1:2]
+    template="input=T[b,c,h,w] boxes=float32[k,6] output_size=7 spatial_scale -> [k,c,7,7]",
+    examples=_EXAMPLES[1:2],
 )
 def roi_align_rotated(
     input: wf.Array,
@@ -112,7 +113,9 @@ def roi_align_levels(
 
 def _sampling(output_size: Any, ratio: int, aligned: bool, turn: int) -> Sampling:
     if ratio > MOST_SAMPLES:
-        raise wf.ArgumentError(f"sampling_ratio is {ratio}; pass at most {MOST_SAMPLES}, or -1 for a sample a pixel")
+        raise wf.ArgumentError(
+            f"sampling_ratio is {ratio}; pass at most {MOST_SAMPLES}, or -1 for a sample a pixel"
+        )
     return Sampling(image_size("output_size", output_size, 1), max(ratio, 0), aligned, turn)
 
 
@@ -128,7 +131,9 @@ def _order(features: wf.Array) -> tuple[int, ...]:
 
 def _pooled(features: Any, boxes: wf.Array, sampling: Sampling, levels: Levels) -> wf.Plan:
     first, spelling = features[0], "cx, cy, width, height, angle" if sampling.turn else "x1, y1, x2, y2"
-    check_floats("boxes", boxes, "K", 6 if sampling.turn else 5, remedy=f"give each a row of image, {spelling}")
+    check_floats(
+        "boxes", boxes, "K", 6 if sampling.turn else 5, remedy=f"give each a row of image, {spelling}"
+    )
     for x in features:
         check_floats("the features", x, "N", "C", "H", "W")
         if x.shape[:2] != first.shape[:2] or x.dtype != first.dtype:
@@ -137,9 +142,8 @@ def _pooled(features: Any, boxes: wf.Array, sampling: Sampling, levels: Levels) 
     def fill(out: wf.Array) -> None:
         bins = boxes.shape[0] * sampling.size[0] * sampling.size[1]
         pixels = sum([x.shape[0] * x.shape[2] * x.shape[3] for x in features])
-        most = PIXELS_A_SEPARABLE_BIN if sampling.is_separable else PIXELS_A_BIN
         run = partial(pool, tuple(features), boxes, levels, sampling)
-        if any([wf.unit_axis(x) != 1 for x in features]) and pixels > most * bins:
+        if any(wf.unit_axis(x) != 1 for x in features) and pixels > PIXELS_A_BIN * bins:
             run(False, False, out)
         elif first.shape[1] % 8:
             run(False, True, out)
@@ -202,5 +206,11 @@ def _of_levels(
 ) -> Any:  # fmt: skip
     features = level0, level1, level2, level3, level4, level5
     options = _flat(output_size, sampling_ratio, aligned, 0), deterministic
-    levels, count = _levels(spatial_scale, canonical_scale, canonical_level), sum(x is not None for x in features)
-    return [x if x is None else roi_align_backward(gradient, x, boxes, *options, *levels, k, count) for k, x in enumerate(features)]
+    levels, count = (
+        _levels(spatial_scale, canonical_scale, canonical_level),
+        sum(x is not None for x in features),
+    )
+    return [
+        x if x is None else roi_align_backward(gradient, x, boxes, *options, *levels, k, count)
+        for k, x in enumerate(features)
+    ]

@@ -36,6 +36,10 @@ def whole(coordinate: wf.Float, most: wf.Int) -> wf.Int:
     return min(max(int(wf.int32(min(max(0, coordinate), 2**30))), 0), most)
 
 
+def zeros(dtype: wf.DType, lanes: int) -> wf.Vector:
+    return wf.vector(*[dtype(0)] * lanes)
+
+
 def _vector_add(row: Any, values: Any) -> str | None:
     suits = wf.this_chip.has_vector_atomic_add and row.dtype == wf.float32
     return "red.global.add.v4.f32 [$row], $values;" if suits else None
@@ -65,7 +69,7 @@ def add_channels(row: wf.Array, first: wf.Int, values: wf.Vector, lanes: int) ->
 def clear(out: wf.Array) -> None:
     lanes = 1 if wf.this_chip.is_cpu else 16 // out.dtype.itemsize
     for i in wf.grid(len(out) // lanes):
-        wf.store(out, i * lanes, wf.vector(*[out.dtype(0)] * lanes))
+        wf.store(out, i * lanes, zeros(out.dtype, lanes))
     for i in wf.grid(len(out) % lanes):
         out[len(out) - 1 - i] = 0
 

@@ -57,12 +57,16 @@ def _swept(corners: Any, others: Any) -> wf.Float:
 
 
 @wf.kernel(checked=False)
-def _weigh(a: wf.Array, b: wf.Array, geometry: wf.Const[Geometry], known: wf.Array, weights: Any, loss: wf.Array) -> None:
+def _weigh(
+    a: wf.Array, b: wf.Array, geometry: wf.Const[Geometry], known: wf.Array, weights: Any, loss: wf.Array
+) -> None:
     """A measure of 0 or 1 is at its least or its greatest, and has no slope."""
     for number in wf.grid(weights.size):
         pair = position(weights.shape, number)
         if weights[pair] != 0 and 0 < known[pair] < 1:
-            one, other = [Smooth(Rows(x, geometry.format, x.dtype).get(k)) for x, k in ((a, pair[0]), (b, pair[-1]))]
+            one, other = [
+                Smooth(Rows(x, geometry.format, x.dtype).get(k)) for x, k in ((a, pair[0]), (b, pair[-1]))
+            ]
             wf.atomic_add(loss, 0, weights[pair] * MEASURES[geometry.measure].compare(one, other))
 
 

@@ -4,18 +4,15 @@ Neighbouring threads take neighbouring vectors of channels, so features are firs
 channels last. Where there are too few boxes to pay for that, neighbouring threads take neighbouring bins.
 """
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.ops.device.rows import position
-from warpfit.vision.device.images import add_channels, channels_last, clear, copy_images, real_type
+from warpfit.vision.device.images import add_channels, channels_last, clear, copy_images, real_type, zeros
 from warpfit.vision.device.regions import Levels, Region, Sampling, region
 
 BINS = 49  # of a tile: 7 x 7 is one, and 14 x 14 four
-GPU_TILING = 32, 16, 14
-CHANNELS_A_WARP = 16
 
 
 class Tiling(NamedTuple):
@@ -35,7 +32,11 @@ class Tiling(NamedTuple):
 
     def counts(self, shape: Any, sampling: Sampling) -> Any:
         """Of slabs, boxes and tiles in a box."""
-        return wf.ceil_div(shape[1], self.slab), shape[0], wf.ceil_div(sampling.size[0] * sampling.size[1], BINS)
+        return (
+            wf.ceil_div(shape[1], self.slab),
+            shape[0],
+            wf.ceil_div(sampling.size[0] * sampling.size[1], BINS),
+        )
 
     def each(self, slab: wf.Int, piece: wf.Int, channels: wf.Int, sampling: Sampling, visit: Any) -> None:
         """Calls `visit(channel, i, j)` for this thread's part of a tile."""
@@ -56,7 +57,7 @@ def _tiling(lanes: int, lies_last: bool) -> Tiling:
         return Tiling(lanes, 64 // lanes)
     if not lies_last:
         return Tiling(1, 64, 4, BINS, is_across_bins=True)
-    return Tiling(lanes, *GPU_TILING)
+    return Tiling(lanes, 16, 16, 14)
 
 
 def _lanes(dtype: wf.DType, is_whole: bool) -> int:
@@ -76,10 +77,6 @@ def pool(
     lanes = _lanes(features[0].dtype, in_vectors)
     features = [_last(x, lanes) if copies and x.unit_axis != 1 else x for x in features]
     lies_last = all(x.unit_axis == 1 for x in features)
-    if sampling.is_separable and not (lies_last or wf.this_chip.is_cpu or wf.warp_size < 16):
-        warps = math.prod(_rows_counts(out.shape, sampling))
-        _pool_by_rows[wf.ceil_div(warps, 4), 4 * wf.warp_size](features, boxes, levels, sampling, out)
-        return
     tiling = _tiling(lanes if lies_last else 1, lies_last)
     slabs, count, pieces = tiling.counts(out.shape, sampling)
     _pool[slabs * count * pieces, tiling.threads](features, boxes, levels, sampling, tiling, out)
@@ -106,11 +103,19 @@ def _pool(
     tile = wf.shared(out.dtype, (tiling.slab, BINS)) if turns_round else None
 
     def sample(x: wf.Array, here: Region, channel: wf.Int, i: wf.Int, j: wf.Int) -> None:
-        def step(total: wf.Vector, row: wf.Int, column: wf.Int, weight: wf.Float) -> wf.Vector:
-            pixel = x[here.image, :, row, column]
-            return total + weight * real(wf.load(pixel, channel, lanes=lanes) if weight else _zeros(x.dtype, lanes))
+        def mean_of(sparing: bool) -> wf.Vector:
+            def step(total: wf.Vector, row: wf.Int, column: wf.Int, weight: wf.Float) -> wf.Vector:
+                pixel, nothing = x[here.image, :, row, column], zeros(x.dtype, lanes)
+                return total + weight * real(
+                    wf.load(pixel, channel, lanes=lanes) if not sparing or weight else nothing
+                )
 
-        mean = here.fold(i, j, step, _zeros(real, lanes)) * here.share if here.is_proper else _zeros(real, lanes)
+            return here.fold(i, j, step, zeros(real, lanes), sparing) * here.share
+
+        # Loading the pixels of no weight too is quicker, and shows only if one of them is not finite.
+        mean = mean_of(sparing=False) if here.is_proper else zeros(real, lanes)
+        if wf.isnan(mean if lanes == 1 else sum(mean)):
+            mean = mean_of(sparing=True)
         if tile is None:
             wf.store(out[box, :, i, j], channel, mean)
         else:
@@ -127,47 +132,6 @@ def _pool(
             channel, bin = slab * tiling.slab + k // BINS, piece * BINS + k % BINS
             if channel < channels and bin < sampling.size[0] * sampling.size[1]:
                 out[(box, channel, *divmod(bin, sampling.size[1]))] = tile[divmod(k, BINS)]
-
-
-def _rows_counts(shape: Any, sampling: Sampling) -> Any:
-    """Of slabs, boxes, and a warp's tiles down and across a box."""
-    (rows, columns), across = sampling.size, wf.warp_size // (2 * sampling.ratio)
-    return wf.ceil_div(shape[1], CHANNELS_A_WARP), shape[0], wf.ceil_div(rows, min(across, 7)), wf.ceil_div(columns, across)
-
-
-@wf.kernel(checked=False, fma=True)
-def _pool_by_rows(features: Any, boxes: wf.Array, levels: Levels, sampling: wf.Const[Sampling], out: Any) -> None:
-    """For features that lie in rows. Each lane has one of the columns that are sampled, and sums down it."""
-    counts, (rows, columns), taps = _rows_counts(out.shape, sampling), sampling.size, 2 * sampling.ratio
-    number, across = 4 * wf.block_idx.x + wf.warp_idx, wf.warp_size // taps
-    if number >= math.prod(counts):
-        return
-    (slab, box, top, left), (bin, tap) = position(counts, min(number, 2**31 - 1)), divmod(wf.lane_idx, taps)
-    real, down = real_type(out.dtype, boxes.dtype), min(across, 7)
-    level, j = levels.of(boxes[box], real, len(features)), left * across + bin
-    for k, x in enumerate(features):
-        if k == level:
-            here = region(boxes[box], real(levels.scale) * 0.5**k, x.shape, sampling)
-            row, of_row = here.pixels(0, top * down + bin)[tap]
-            column, of_column = here.pixels(1, j)[tap]
-            of_column = of_column * here.share if here.is_proper and j < columns else 0
-            ys = [wf.shuffle((wf.int32(row), of_row), lane) for lane in range(down * taps)]
-            for channel in range(slab * CHANNELS_A_WARP, min((slab + 1) * CHANNELS_A_WARP, out.shape[1])):
-                line = x[here.image, channel, :, column]
-                terms = [weight * real(line[y] if weight and of_column else 0) for y, weight in ys]
-                sums = [_of_team(of_column * wf.add_n(terms[i * taps :][:taps]), taps) for i in range(down)]
-                for first in wf.unroll(range(0, down, taps)):
-                    i = first + tap
-                    if i < down and top * down + i < rows and j < columns:
-                        out[box, channel, top * down + i, j] = sums[first : first + taps][i - first]
-
-
-def _of_team(value: wf.Float, team: int) -> wf.Float:
-    return value if team == 1 else _of_team(value + wf.shuffle_xor(value, team // 2), team // 2)
-
-
-def _zeros(dtype: wf.DType, lanes: int) -> wf.Vector:
-    return wf.vector(*[dtype(0)] * lanes)
 
 
 @wf.program
@@ -220,7 +184,7 @@ def _unpool(
                 add_channels(sums[here.image, :, row, column], channel, sums.dtype(mean * weight), lanes)
             return total
 
-        here.fold(i, j, step, 0)
+        here.fold(i, j, step, 0, True)
 
     for k in range(run):
         slab, box, piece = position(tiling.counts(gradient.shape, sampling), wf.block_idx.x * run + k)

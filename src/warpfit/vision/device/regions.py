@@ -104,12 +104,13 @@ class Region(NamedTuple):
     def pixels(self, axis: int, bin: wf.Int) -> Any:
         """The rows or the columns of a bin, each with its weight."""
         side, extent = (self.down, self.across)[axis], self.extents[axis]
-        return _merged([tap for k in range(self.sampling.ratio) for tap in _weighted(side.at(bin, k), extent)])
+        return [tap for k in range(self.sampling.ratio) for tap in _weighted(side.at(bin, k), extent)]
 
-    def fold(self, i: wf.Int, j: wf.Int, step: Step, total: Any) -> Any:
-        """Over the pixels of one bin. Their weights, of which some are 0, are for its sum."""
+    def fold(self, i: wf.Int, j: wf.Int, step: Step, total: Any, sparing: bool) -> Any:
+        """Over the pixels of one bin, with their weights in its sum. If `sparing`, more of those are 0."""
         if self.sampling.is_separable:
-            return _over(self.pixels(0, i), self.pixels(1, j), step, total)
+            ys, xs = [_merged(x) if sparing else x for x in (self.pixels(0, i), self.pixels(1, j))]
+            return _over(ys, xs, step, total)
         height, width = self.extents
         for row in self.down.samples_in(i):
             for column in self.across.samples_in(j):
@@ -141,7 +142,9 @@ def region(row: wf.Array, scale: wf.Float, shape: Any, sampling: Sampling) -> Re
         right, below, reach = x - frame[0], y - frame[1], x + y + 2
         down = _side(0, d, rows, sampling, below * frame[2] + right * frame[3], reach)
         across = _side(0, c, columns, sampling, right * frame[2] - below * frame[3], reach)
-        return Region(sampling, whole(image, max(images - 1, 0)), is_proper, (height, width), down, across, frame)
+        return Region(
+            sampling, whole(image, max(images - 1, 0)), is_proper, (height, width), down, across, frame
+        )
     down = _side(b - shift, (d - shift) - (b - shift), rows, sampling, y, y + 1)
     across = _side(a - shift, (c - shift) - (a - shift), columns, sampling, x, x + 1)
     return Region(sampling, whole(image, max(images - 1, 0)), is_proper, (height, width), down, across, None)
