@@ -52,6 +52,7 @@ def compare(mmcv: Any, args: list[torch.Tensor]) -> list[list[float]]:
     for found, right in zip([forward[-1](), *backward[-1]()], expected, strict=True):
         is_off = (found - right).abs() > (2e-3 if value.itemsize == 2 else 1e-4) * right.abs().max()
         assert is_off.float().mean() < 1e-4  # a point within rounding of a cell's edge has either slope
+    torch.testing.assert_close(forward[1]().view_as(gradient), forward[2](), rtol=0, atol=0.1)
     backward.insert(0, partial(mmcv.attention_backward, *args, gradient))
     return [median_device_us(*calls, flush_bytes=1 << 32) for calls in (forward, backward)]
 

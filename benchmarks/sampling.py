@@ -68,48 +68,38 @@ def assert_near(found: torch.Tensor, exact: torch.Tensor) -> None:
     torch.testing.assert_close(found.float(), exact, rtol=tolerance, atol=tolerance)
 
 
+def beside(theirs: float, ours: float) -> list[str]:
+    return [f"{theirs:,.0f}", f"{ours:,.0f}", f"{theirs / ours:.1f}"]
+
+
+def compare(x: torch.Tensor, boxes: torch.Tensor, size: int) -> list[str]:
+    options = {"output_size": size, "spatial_scale": 1 / 8, "sampling_ratio": 2, "aligned": True}
+    ours, exact = (partial(f, boxes=boxes, **options) for f in (wf.roi_align, torchvision.ops.roi_align))
+    theirs, plain = partial(exact, boxes=boxes.to(x.dtype)), partial(by_plain_kernel, boxes=boxes, size=size)
+    gradient, device = torch.randn_like(ours(x)), x.device.type
+    backward = [backward_of(f, [x], gradient) for f in (theirs, ours, plain)]
+    assert_near(ours(x), exact(x.float()))
+    for call in backward[1:]:
+        assert_near(call()[0], backward_of(exact, [x.float()], gradient.float())()[0])
+    *backward_us, derived_us = timed(device, *backward)
+    torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    (deterministic_us,) = timed(device, backward[1])
+    torch.use_deterministic_algorithms(False)
+    cells = beside(*timed(device, partial(theirs, x), partial(ours, x))) + beside(*backward_us)
+    return [*cells, f"{deterministic_us:,.0f}", f"{derived_us:,.0f}"]
+
+
 def one_level(device: str) -> None:
     columns = ["Boxes, output", "dtype", "Layout", "torchvision", "warpfit", "Speed-up"]
     columns += ["torchvision, backward", "warpfit", "Speed-up", "Deterministic", "Derived adjoint"]
     print_header("RoIAlign, in µs.", device, [f"torchvision {torchvision.__version__}"], columns)
     for count, size, dtype in ROWS[:: 1 if device == "cuda" else 4]:
-        boxes = torch.cat(
-            [torch.randint(2, (count, 1), device=device), random_boxes(count, IMAGE, device)], 1
-        )
+        images = torch.randint(2, (count, 1), device=device)
+        boxes = torch.cat([images, random_boxes(count, IMAGE, device)], 1)
         for layout in LAYOUTS:
-            x, options = features(8, dtype, layout, device), (size, 1 / 8, 2, True)
-            theirs = partial(
-                torchvision.ops.roi_align,
-                boxes=boxes.to(dtype),
-                output_size=size,
-                spatial_scale=1 / 8,
-                sampling_ratio=2,
-                aligned=True,
-            )
-            ours = lambda x: wf.roi_align(x, boxes, *options)  # noqa: B023, E731
-            gradient, exact = torch.randn_like(ours(x)), partial(theirs, boxes=boxes)
-            backward = [
-                backward_of(f, [x], gradient)
-                for f in (theirs, ours, partial(by_plain_kernel, boxes=boxes, size=size))
-            ]
-            assert_near(ours(x), exact(x.float()))
-            for call in backward[1:]:
-                assert_near(call()[0], backward_of(exact, [x.float()], gradient.float())()[0])
-            forward_us, backward_us = (
-                timed(device, partial(theirs, x), partial(ours, x)),
-                timed(device, *backward),
-            )
-            torch.use_deterministic_algorithms(True)
-            torch.utils.deterministic.fill_uninitialized_memory = False
-            (fixed_us,) = timed(device, backward[1])
-            torch.use_deterministic_algorithms(False)
-            cells = [
-                cell
-                for a, b, *_ in (forward_us, backward_us)
-                for cell in (f"{a:,.0f}", f"{b:,.0f}", f"{a / b:.1f}")
-            ]
             name = f"{count:,}, {size} x {size}", str(dtype).removeprefix("torch."), layout
-            print_row(*name, *cells, f"{fixed_us:,.0f}", f"{backward_us[2]:,.0f}")
+            print_row(*name, *compare(features(8, dtype, layout, device), boxes, size))
 
 
 def pyramid(device: str) -> None:
@@ -127,7 +117,7 @@ def pyramid(device: str) -> None:
                 device, partial(pooler, levels, [x.to(dtype) for x in each], [IMAGE] * 2), ours
             )
             name = f"{count:,}, {size} x {size}", str(dtype).removeprefix("torch."), layout
-            print_row(*name, f"{theirs_us:,.0f}", f"{us:,.0f}", f"{theirs_us / us:.1f}")
+            print_row(*name, *beside(theirs_us, us))
 
 
 def in_pytorch(prototypes: torch.Tensor, coefficients: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
@@ -156,7 +146,7 @@ def masks(device: str) -> None:
         theirs, ours = partial(in_pytorch, *args), partial(wf.assemble_masks, *args, (640, 640))
         assert (theirs() != ours()).sum() <= count // 10  # a logit within rounding of 0 may go either way
         theirs_us, us = timed(device, theirs, ours)
-        print_row(str(count), f"{theirs_us:,.0f}", f"{us:,.0f}", f"{theirs_us / us:.1f}")
+        print_row(str(count), *beside(theirs_us, us))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from warpfit.derived.examples import own_operators
+import warpfit
 from warpfit.derived.operators import Operator
 from warpfit.derived.parameters import Parameter
-from warpfit.derived.torch_ops import op_name
+from warpfit.derived.torch_ops import define_ops, op_name
 from warpfit.derived.torch_schemas import schema_for
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit.functions import Kernel, Program
@@ -18,8 +18,8 @@ from warpfit.jit.tensors import is_tracked
 
 __all__ = ["register"]
 
-for _operator in own_operators().values():
-    op_name(_operator.id)
+for _name in vars(warpfit)["__all__"]:
+    define_ops(getattr(warpfit, _name), [])
 
 
 def register(

@@ -113,16 +113,17 @@ def _define(operator: Operator[...], name: str) -> None:
         op.register_autograd(backward, setup_context=setup)
     # A backward pass that PyTorch has cached names the ops that it calls, and is never traced again.
     for rule in operator.rules:
-        _define_those_called(rule.function, [])
+        define_ops(rule.function, [])
 
 
-def _define_those_called(function: Any, seen: list[Any]) -> None:
+def define_ops(function: Any, seen: list[Any]) -> None:
+    """For an operator, or for those that a plain function names."""
     if isinstance(function, Operator):
         op_name(function.id)
     elif isinstance(function, FunctionType) and function not in seen:
         seen.append(function)
         for name in function.__code__.co_names:
-            _define_those_called(function.__globals__.get(name), seen)
+            define_ops(function.__globals__.get(name), seen)
 
 
 def _as_declared(array: Any, result: Result, length: Any) -> Any:

@@ -20,7 +20,7 @@ from warpfit.gradients.checkpoints import Checkpoints, fill, local
 from warpfit.gradients.exchanges import exchanged_back
 from warpfit.gradients.normal_form import normalised, trip_of
 from warpfit.gradients.pruning import pruned
-from warpfit.ir import arithmetic as a, nodes as n
+from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Expr, Op
 from warpfit.ir.view import View
 from warpfit.ir.visit import find, rewrite, targets, written_buffers
@@ -42,6 +42,9 @@ def adjoint_of(kernel: n.Kernel, gradients: Mapping[n.Buffer, n.Buffer], warp_si
     sweeps = _Sweeps(kernel, gradients, warp_size)
     sweeps.block(kernel.body, {})
     adjoint = pruned(replace(kernel, body=sweeps.body))
+    if _grid_rank(adjoint) < (rank := _grid_rank(kernel)):  # the launch has been shaped for so many axes
+        idle = n.GridFor(tuple(n.Var(t.weak_int, "_") for _ in range(rank)), (a.expr(0),) * rank, ())
+        adjoint = replace(adjoint, body=(*adjoint.body, idle))
     for lost in find(adjoint, Lost):
         remedy = (
             "find it in an earlier kernel"
@@ -55,6 +58,10 @@ def adjoint_of(kernel: n.Kernel, gradients: Mapping[n.Buffer, n.Buffer], warp_si
             f"reversing {kernel.at} takes {held:,} bytes of local arrays", "use smaller ones in its loops"
         )
     return adjoint
+
+
+def _grid_rank(kernel: n.Kernel) -> int:
+    return max((x.launch_rank for x in find(kernel, n.GridFor)), default=0)
 
 
 class _Sweeps(ChainRule):
