@@ -1,6 +1,5 @@
 """Deformable attention's forward pass. A thread takes a vector of channels, of one head of one query."""
 
-
 import warpfit as wf
 from warpfit.vision.device.images import real_type, zeros
 from warpfit.vision.device.points import Points, cells_round, points_of
