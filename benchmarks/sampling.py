@@ -132,21 +132,32 @@ def in_pytorch(prototypes: torch.Tensor, coefficients: torch.Tensor, boxes: torc
     return masks
 
 
+def cropped_first(prototypes: torch.Tensor, coefficients: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
+    """As older releases of Ultralytics have it. This is cheaper, and gives other edges."""
+    x1, y1, x2, y2 = (boxes / 4).T[:, :, None, None]
+    x, logits = (
+        torch.arange(160, device=boxes.device),
+        (coefficients @ prototypes.flatten(1)).view(-1, 160, 160),
+    )
+    logits *= ((x1 <= x) & (x < x2)) & ((y1 <= x[:, None]) & (x[:, None] < y2))
+    return interpolate(logits[None], (640, 640), mode="bilinear")[0] > 0
+
+
 def masks(device: str) -> None:
     torch.set_num_threads(1)
     print_header(
         "Masks of 640 x 640 from 32 prototypes, in µs.",
         device,
         [],
-        ["Masks", "PyTorch", "warpfit", "Speed-up"],
+        ["Masks", "PyTorch", "PyTorch, cropped first", "warpfit", "Over the faster"],
     )
     for count in (20, 300):
         args = torch.randn(32, 160, 160, device=device), torch.randn(count, 32, device=device)
         args += (random_boxes(count, (640, 640), device),)
         theirs, ours = partial(in_pytorch, *args), partial(wf.assemble_masks, *args, (640, 640))
         assert (theirs() != ours()).sum() <= count // 10  # a logit within rounding of 0 may go either way
-        theirs_us, us = timed(device, theirs, ours)
-        print_row(str(count), *beside(theirs_us, us))
+        times = timed(device, theirs, partial(cropped_first, *args), ours)
+        print_row(str(count), *(f"{x:,.0f}" for x in times), f"{min(times[:2]) / times[2]:.1f}")
 
 
 if __name__ == "__main__":

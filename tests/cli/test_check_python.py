@@ -243,7 +243,7 @@ def test_bad_files(source, message):
         ("--block=saxy=64", "no kernel is named 'saxy'. Did you mean 'saxpy'?"),
         ("--shared=saxpy=64", "--shared does not apply to saxpy"),
         ("absent.py:k", "absent.py: no such file"),
-        ("nsm", "nsm: no such file or operator: name a file, argmax, argmin, argsort, batched_nms"),
+        ("nsm", "nsm: no such file or operator: name a file, argmax, argmin, argsort, assemble_masks"),
     ],
 )
 def test_bad_options(option, message):

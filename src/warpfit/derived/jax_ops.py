@@ -60,7 +60,7 @@ def _with_rules(operator: Operator[...], given: dict[str, Any], arrays: dict[str
         found = (
             _staged_operator(operator, others, named)
             if any(map(is_traced, values))
-            else operator.eagerly(others | named)
+            else operator.eagerly(named | others)
         )
         return [*found] if len(operator.results) > 1 else [found]
 
@@ -78,7 +78,8 @@ def _with_rules(operator: Operator[...], given: dict[str, Any], arrays: dict[str
 
 def differentiable(run: Callable[..., list[Any]], backward: Callable[..., Any], arrays: Sequence[Any]) -> Any:
     """`backward` takes the arrays, the results, their gradients, and the places of those that need one."""
-    function = jax.custom_vjp(run)
+    as_array = jax.numpy.asarray  # JAX passes its constants as NumPy's arrays
+    function = jax.custom_vjp(lambda *values: run(*map(as_array, values)))
 
     def forward(*primals: Any) -> Any:
         values = [x.value for x in primals]
@@ -86,10 +87,10 @@ def differentiable(run: Callable[..., list[Any]], backward: Callable[..., Any], 
         return results, (values, results, dict.fromkeys(k for k, x in enumerate(primals) if x.perturbed))
 
     def pull_back(residuals: Any, given: Any) -> tuple[Any, ...]:
-        values, results, wanted = residuals
+        values, results, wanted = jax.tree.map(as_array, residuals)
         pairs = zip(given, results, strict=True)
         gradients = [
-            jax.numpy.zeros_like(y) if isinstance(x, SymbolicZero) or x.dtype != y.dtype else x
+            jax.numpy.zeros_like(y) if isinstance(x, SymbolicZero) or x.dtype != y.dtype else as_array(x)
             for x, y in pairs
         ]
         wanted = [k for k in wanted if dtype_named(values[k].dtype).is_float]
