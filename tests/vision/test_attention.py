@@ -32,11 +32,12 @@ def inputs(channels=8, points=4, dtype=np.float32, queries=61):
         (32, 4, np.float32, "sorted"),
         (5, 3, np.float64, "deterministic"),
         (40, 2, np.float16, "plainly"),
+        pytest.param(3, 1, np.float64, "plainly", marks=pytest.mark.slow),
         pytest.param(8, 8, bfloat16, "sorted", marks=pytest.mark.slow),
     ],
 )
 def test_forward_and_backward(target, channels, points, dtype, how, monkeypatch):
-    monkeypatch.setattr(attention, "SAMPLES_TO_SORT", (0 if how == "sorted" else 10**9, 0))
+    monkeypatch.setattr(attention, "MOST_LISTED", 0 if how == "sorted" else 10**9)
     args, tolerance = [*inputs(channels, points, dtype)], TOLERANCES[dtype]
     if how == "plainly":
         args = [x.copy("F") for x in args]
@@ -81,6 +82,25 @@ def test_a_level_that_is_not_within_value(target, shape, start):
     assert not deformable_attention_backward(found, value, shapes, starts, locations, weights, False)[0][
         :, 38:
     ].any()
+
+
+def test_a_cell_that_is_not_finite_spoils_only_its_own_samples(target):
+    value, _, _, locations, weights = inputs(32, queries=9)
+    locations[:, :, :, 0, :, 1] += 0.8  # clear of the first row, and often outside
+    value[:, 0] = 0
+    expected = sampled.attention(value, SHAPES, STARTS, locations, weights)
+    value[:, 0] = np.inf
+    found = wf.deformable_attention(value, SHAPES, STARTS, locations, weights)
+    assert_allclose(found, expected, atol=1e-5)
+    gradients = deformable_attention_backward(found, value, SHAPES, STARTS, locations, weights, False)
+    assert all(np.isfinite(x).all() for x in gradients)
+
+
+def test_no_cells(target):
+    value, shapes, starts, locations, weights = inputs()
+    args = value[:, :0], 0 * shapes, 0 * starts, locations, weights
+    found = wf.deformable_attention(*args)
+    assert not any(x.any() for x in (found, *deformable_attention_backward(found + 1, *args, False)))
 
 
 def test_no_queries():

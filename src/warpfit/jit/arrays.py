@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
+import mmap
 import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, lru_cache, partial
@@ -37,6 +40,7 @@ _HARMLESS = {
     "__array_finalize__", "__array_wrap__", "__array_priority__",
     "__reduce__", "__reduce_ex__", "__setstate__", "__class_getitem__",
 }  # fmt: skip
+_LARGE_BYTES = 1 << 22
 DTYPES: dict[Any, t.DType] = {x: x for x in t.BY_NAME.values()}  # and each library's, once they are met
 PLAIN: set[type] = set()  # the classes of array that an operator has taken with no conversion
 _maskable: set[type] = set()
@@ -203,9 +207,12 @@ def empty_like(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
     library = _libraries.get(type(array)) or library_of(type(array))
     if library == "torch":
         # Given by position, a tuple takes PyTorch a third longer to parse.
-        return array.new_empty(
+        tensor = array.new_empty(
             size=shape if isinstance(shape, (tuple, list)) else (shape,), dtype=_in_torch(dtype)
         )
+        if tensor.is_cpu and type(tensor) is sys.modules["torch"].Tensor and tensor.nbytes >= _LARGE_BYTES:
+            _ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        return tensor
     if library == "cupy":
         with array.device:
             return sys.modules["cupy"].empty(shape, _in_numpy(dtype))
@@ -216,12 +223,18 @@ def empty_like(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
     return np.empty(shape, _in_numpy(dtype))
 
 
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """As NumPy does and PyTorch does not. Faults on small pages take longer than most kernels do."""
+    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+        skipped = -address % mmap.PAGESIZE
+        ctypes.pythonapi.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), advice)
+
+
 def allocator(like: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Callable[[Any], Any]:
     """`empty_like`, for any array of this class."""
-    if library_of(type(like)) == "torch":
-        return methodcaller(
-            "new_empty", size=shape if isinstance(shape, (tuple, list)) else (shape,), dtype=_in_torch(dtype)
-        )
+    size = shape if isinstance(shape, (tuple, list)) else (shape,)
+    if library_of(type(like)) == "torch" and math.prod(size) * dtype.itemsize < _LARGE_BYTES:
+        return methodcaller("new_empty", size=size, dtype=_in_torch(dtype))
     return partial(empty_like, shape=shape, dtype=dtype)
 
 

@@ -194,9 +194,9 @@ def _type(cx: Context, value: Value) -> type:
 def _isinstance(cx: Context, value: Value, kind: Value) -> bool:
     if kind is Real and not (isinstance(value, n.Expr) and value.type.kind == "bool"):  # NumPy's bool is not
         return isinstance(value, n.Expr) and value.type.lanes == 1
-    if not (isinstance(kind, type) and issubclass(kind, tuple)):
+    if not (isinstance(kind, type) and issubclass(kind, (tuple, str))):
         raise CompileError(
-            "isinstance can tell only whether a run-time value is a tuple or a numbers.Real; "
+            "isinstance can tell only whether a run-time value is a tuple, a str or a numbers.Real; "
             "ask for its dtype"
         )
     return isinstance(value, kind)

@@ -11,8 +11,7 @@ from warpfit.vision.device.attention_gradients import attend_backward
 
 MOST_CELLS = (1 << 30) - 1  # of one image
 MOST_CHANNELS = 4096  # of one head
-FEW_RESULTS = 1 << 18  # so few threads leave registers to spare, for more loads at once
-SAMPLES_TO_SORT = 1 << 19, 4  # in all, and for each cell of a head
+MOST_LISTED = 1 << 13  # samples of a head in one level, which could all fall on one cell
 
 
 @wf.operator(
@@ -48,14 +47,7 @@ def deformable_attention(
                 f"{MOST_CHANNELS:,}, so split it"
             )
         run = partial(attend, value, shapes, starts, wf.ravel(locations), wf.ravel(weights), queries)
-        if channels % 8:
-            run(points, 1, False, out)
-        elif points % 2:
-            run(points, 1, True, out)
-        elif points % 4 or images * queries * heads * channels > FEW_RESULTS:
-            run(points // 2, 2, True, out)
-        else:
-            run(points // 4, 4, True, out)
+        run(points, False, out) if channels % 8 else run(points, True, out)
 
     return wf.Result(value.dtype, (images, queries, heads * channels)), fill
 
@@ -71,11 +63,15 @@ def deformable_attention_backward(
     deterministic: wf.Const[bool],
 ) -> wf.Plan:
     def fill(of_value: wf.Array, of_locations: wf.Array, of_weights: wf.Array) -> None:
-        count, cells = math.prod(weights.shape), math.prod(value.shape[:3])
-        sorts = cells > 0 and max(SAMPLES_TO_SORT[0], SAMPLES_TO_SORT[1] * cells) <= count < 1 << 32
+        if deterministic:
+            method = "reproducible"
+        elif not (math.prod(value.shape[:3]) < 1 << 32 and math.prod(weights.shape) < 1 << 29):
+            method = "atomics"  # the others number the cells and their terms in 32 bits
+        else:
+            method = "lists" if weights.shape[1] * weights.shape[4] <= MOST_LISTED else "sort"
         attend_backward(
             gradient, value, shapes, starts, wf.ravel(locations), wf.ravel(weights), weights.shape[4],
-            value.shape[3], sorts, deterministic, of_value, wf.ravel(of_locations), wf.ravel(of_weights),
+            value.shape[3], method, of_value, wf.ravel(of_locations), wf.ravel(of_weights),
         )  # fmt: skip
 
     return *[wf.Result(x.dtype, tuple(x.shape)) for x in (value, locations, weights)], fill

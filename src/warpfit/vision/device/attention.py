@@ -1,43 +1,55 @@
-"""Deformable attention's forward pass. A thread takes a vector of channels, of one head of one query."""
+"""Deformable attention's forward pass. A team takes a slab of channels, of one head of one query."""
+
+import math
+from typing import Any
 
 import warpfit as wf
 from warpfit.vision.device.images import real_type, zeros
 from warpfit.vision.device.points import Points, cells_round, points_of
+from warpfit.vision.device.teams import SLAB, Teams, block_size, teams_for
 
 
 @wf.program
 def attend(
     value: wf.Array, shapes: wf.Array, starts: wf.Array, locations: wf.Array, weights: wf.Array, queries: int,
-    groups: int, group: wf.Const[int], in_vectors: wf.Const[bool], out: wf.Array,
+    each: int, in_vectors: wf.Const[bool], out: wf.Array,
 ) -> None:  # fmt: skip
-    """A level has `groups` of `group` points, whose numbers are loaded at once."""
-    counts = len(value), queries, value.shape[2], len(starts), groups * group
-    lanes = 1 if not in_vectors else 8 if wf.this_chip.is_cpu else 16 // value.dtype.itemsize
-    _attend(value, points_of(value, shapes, starts, locations, weights, counts), group, lanes, out)
+    """A level has `each` points."""
+    counts = len(value), queries, value.shape[2], len(starts), each
+    points, teams = (
+        points_of(value, shapes, starts, locations, weights, counts),
+        teams_for(value.dtype, SLAB, in_vectors),
+    )
+    blocks = wf.ceil_div(math.prod(points.counts[:3]), block_size() // teams.size)
+    _attend[(blocks, wf.ceil_div(value.shape[3], SLAB)), block_size()](value, points, teams, out)
 
 
 @wf.kernel(checked=False, fma=True)
-def _attend(
-    value: wf.Array, points: Points, group: wf.Const[int], lanes: wf.Const[int], out: wf.Array
-) -> None:
-    (images, queries, heads, levels, each), vectors = points.counts, value.shape[3] // lanes
-    real = real_type(value.dtype, points.locations.dtype)
-    for image, head, number, vector in wf.grid(images, heads, queries, vectors):
-        query = points.in_patches(number)
-        cells, total, nothing = value[image, :, head], zeros(real, lanes), zeros(value.dtype, lanes)
-        for k in range(levels):
-            level = points.level(k)
-            for j in range(each // group):
-                place = points.first_of(image, query, head) + k * each + j * group
-                xys = real(wf.load(points.locations, 2 * place, lanes=2 * group))
-                weights = real(wf.load(points.weights, place, lanes=group))
-                for n in wf.unroll(range(group)):
-                    spot = level.spot(xys[2 * n], xys[2 * n + 1])
-                    shares = spot.shares(weights if group == 1 else weights[n])
-                    for cell, inside, share in zip(
-                        cells_round(spot.first, spot.width), spot.inside, shares, strict=True
-                    ):
-                        total += share * real(
-                            wf.load(cells, (cell, vector * lanes), lanes=lanes) if inside else nothing
-                        )
-        wf.store(out, (image, query, (head * vectors + vector) * lanes), total)
+def _attend(value: wf.Array, points: Points, teams: wf.Const[Teams], out: Any) -> None:
+    """Each member of a team locates one sample. Then they all add up the cells of each."""
+    (number, member), lanes = teams.place(), teams.lanes
+    real, vectors = real_type(value.dtype, points.locations.dtype), value.shape[3] // lanes
+    tasks, slab = min(math.prod(points.counts[:3]), out.size), wf.block_idx.y
+    (image, query, head), count = (
+        points.task(max(min(number, tasks - 1), 0)),
+        min(math.prod(points.counts[3:]), len(points.weights)),
+    )
+    own_vectors = [(slab * SLAB + teams.channel(part)[0]) // lanes for part in range(teams.parts)]
+    cells, channels = value[image, :, head], [max(min(k, vectors - 1), 0) * lanes for k in own_vectors]
+    totals = [zeros(real, lanes)] * teams.parts
+    for start in range(0, count if len(cells) else 0, teams.size):
+        own = min(start + member, count - 1)
+        place = points.first_of(image, query, head) + own
+        spot = points.at(place, own, real)[1]
+        pairs = zip(spot.shares(real(points.weights[place])), spot.inside, strict=True)
+        mine = spot.first, spot.width, *[x if inside and start + member < count else 0 for x, inside in pairs]
+        for turn in wf.unroll(range(teams.size)):
+            first, width, *shares = teams.of_member(turn, mine)
+            # Loads with no condition can be on their way together.
+            for cell, share in zip(cells_round(first, width), shares, strict=True):
+                found = [real(wf.load(cells, (cell if share else 0, x), lanes=lanes)) for x in channels]
+                added = [total + share * x for total, x in zip(totals, found, strict=True)]
+                totals = added if share else totals
+    for vector, total in zip(own_vectors, totals, strict=True):
+        if number < tasks and vector < vectors:
+            wf.store(out, (image, query, (head * vectors + vector) * lanes), total)

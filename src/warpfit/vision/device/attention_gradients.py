@@ -1,106 +1,154 @@
 """Deformable attention's backward pass. A team of threads shares out the channels of a head.
 
-The gradient of the values is bound by its atomic sums, four for each sample. A team holds on to the sums of
-four cells while its samples stay among them. So where each cell has several, they are first sorted by cell.
+Each sample adds to the gradient of four cells. With few queries, each cell keeps lists of its terms, and then
+adds them up. With many, the samples are sorted by cell, so that a team can merge their atomic sums.
 """
 
+import math
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.ops.device.rows import position
 from warpfit.vision.device.images import add_channels, clear, convert, real_type, zeros
-from warpfit.vision.device.points import Points, cells_round, points_of
+from warpfit.vision.device.points import Points, Spot, cells_round, points_of
+from warpfit.vision.device.teams import Teams, block_size, teams_for
 from warpfit.vision.shapes.boxes import bits_of
 
-TEAM, BLOCK = 8, 256
+BLOCK = 256
+LISTS = 2  # for each cell, so that a crowded one takes less long
 SORTED_ROUNDS = 4  # in each of which a team takes a sample for each of its threads
 
 
-class Teams(NamedTuple):
-    """How the backward pass shares out a head's channels. A member has a vector of each part."""
+class Lists(NamedTuple):
+    """The terms of each cell. Term 4 p + k is what sample p gives its cell k, and a link is that plus 1."""
 
-    size: int
-    channels: int
-    lanes: int
+    heads: wf.Array
+    links: wf.Array
+    shares: wf.Array
 
-    @property
-    def parts(self) -> int:
-        return int(wf.ceil_div(self.channels, self.size * self.lanes))
+    def note(self, points: Points, place: wf.Int, image: wf.Int, head: wf.Int, spot: Spot) -> None:
+        def link(k: int, cell: wf.Int) -> wf.Int:
+            own = image, cell, head, place % self.heads.shape[3]
+            return wf.atomic_exchange(self.heads, own, wf.int32(4 * place + k + 1))
 
-    def place(self) -> Any:
-        """This thread's team, and its place in that."""
-        return divmod(wf.block_idx.x * wf.block_dim.x + wf.thread_idx.x, self.size)
+        cells = enumerate(cells_round(spot.first, spot.width))
+        wf.store(self.links, 4 * place, wf.vector(*[link(k, x) if spot.inside[k] else 0 for k, x in cells]))
+        wf.store(self.shares, 4 * place, wf.vector(*spot.shares(self.shares.dtype(points.weights[place]))))
 
-    def channel(self, part: wf.Int) -> tuple[wf.Int, wf.Bool]:
-        """This thread's first, and whether there is one."""
-        first = (part * self.size + self.place()[1]) * self.lanes
-        return first, self.channels % (self.size * self.lanes) == 0 or first < self.channels
 
-    def load(
-        self, row: wf.Array, part: wf.Int, real: wf.DType, is_wanted: wf.Bool = True, start: wf.Int = 0
-    ) -> wf.Vector:
-        (first, exists), nothing = self.channel(part), zeros(row.dtype, self.lanes)
-        return real(wf.load(row, start + first, lanes=self.lanes) if exists and is_wanted else nothing)
+class Counters(NamedTuple):
+    """Of a counting sort. Cell k has `[k % BLOCK, k // BLOCK]`, as atomics on one cache line take turns."""
 
-    def of_member(self, member: int, values: Any) -> Any:
-        return values if self.size == 1 else wf.shuffle(values, member, width=self.size)
+    counts: wf.Array
+    tickets: wf.Array  # for each sample, its cell and its rank there
+
+    def note(self, points: Points, place: wf.Int, image: wf.Int, head: wf.Int, spot: Spot) -> None:
+        cell = (
+            int(spot.first) if any(spot.inside) else place % max(points.cells, 1)
+        )  # so that none is crowded
+        key = (image * points.counts[2] + head) * points.cells + min(max(cell, 0), points.cells - 1)
+        rank = wf.atomic_add(self.counts, (key % BLOCK, key // BLOCK), 1)
+        wf.store(self.tickets, 2 * place, wf.vector(wf.uint32(key), rank))
 
 
 @wf.program
 def attend_backward(
     gradient: wf.Array, value: wf.Array, shapes: wf.Array, starts: wf.Array, locations: wf.Array,
-    weights: wf.Array, each: int, channels: wf.Const[int], sorts: wf.Const[bool],
-    deterministic: wf.Const[bool], of_value: Any, of_locations: wf.Array, of_weights: wf.Array,
+    weights: wf.Array, each: int, channels: wf.Const[int], method: wf.Const[str], of_value: Any,
+    of_locations: wf.Array, of_weights: wf.Array,
 ) -> None:  # fmt: skip
     """The gradients are dense, and those of the locations and weights flat."""
     (images, cells, heads, _), count, is_cpu = value.shape, len(weights), wf.this_chip.is_cpu
     points = points_of(
         value, shapes, starts, locations, weights, (images, gradient.shape[1], heads, len(starts), each)
     )
-    real = real_type(value.dtype)
+    real, threads = real_type(value.dtype), block_size()
+    teams = teams_for(value.dtype, channels, channels % 8 == 0)
+
+    def slopes(notes: Lists | Counters | None) -> None:
+        blocks = wf.ceil_div(images * gradient.shape[1] * heads, threads // teams.size)
+        _slopes[blocks, threads](gradient, value, points, teams, notes, of_locations, of_weights)
+
+    if not cells:
+        clear(of_locations)
+        clear(of_weights)
+        return
+    if method == "lists" and not is_cpu:
+        lists = Lists(
+            wf.scratch(wf.int32, (images, cells, heads, min(LISTS, teams.size)), zeroed=True),
+            wf.scratch(wf.int32, 4 * count),
+            wf.scratch(real_type(value.dtype, locations.dtype), 4 * count),
+        )
+        slopes(lists)
+        _gather[wf.ceil_div(images * cells * heads, threads // teams.size), threads](
+            gradient, points, teams, lists, of_value
+        )
+        return
+    order = _by_cell(points, slopes) if method == "sort" and not is_cpu else None
+    if order is None:
+        slopes(None)
     flat = of_value.reshape(-1) if value.dtype == real else wf.scratch(real, of_value.size)
-    sums = flat.reshape(images, cells, heads, channels)
     clear(flat)
-    team, threads = (1, 1) if is_cpu else (min(TEAM, wf.warp_size), min(BLOCK, wf.widest_block()))
-    teams = Teams(team, channels, 1 if channels % 4 else 4)
-    readers = Teams(max(team // 2, 1), channels, 8) if value.dtype.bits == 16 and channels % 8 == 0 else teams
-    blocks = wf.ceil_div(images * gradient.shape[1] * heads, threads // readers.size)
-    _slopes[blocks, threads](gradient, value, points, readers, of_locations, of_weights)
-    order = _by_cell(points, count) if sorts and not (is_cpu or deterministic) else None
+    adders = teams_for(wf.float32, channels, channels % 8 == 0)
     rounds = count // max(images * heads, 1) if is_cpu else 1 if order is None else SORTED_ROUNDS
-    kernel = _spread.reproducible if deterministic else _spread
+    kernel = _spread.reproducible if method == "reproducible" else _spread
     kernel[wf.ceil_div(count, max(threads * rounds, 1)), threads](
-        gradient, points, order, rounds, teams, sums
+        gradient, points, order, rounds, adders, flat.reshape(images, cells, heads, channels)
     )
     if value.dtype != real:
         convert(flat, of_value.reshape(-1))
 
 
-def _by_cell(points: Points, count: wf.Int) -> Any:
-    """A counting sort, which is not stable.
+@wf.kernel(checked=False, fma=True)
+def _gather(gradient: wf.Array, points: Points, teams: wf.Const[Teams], lists: Lists, out: Any) -> None:
+    """A team takes a cell, and each of its first members follows one list."""
+    (number, member), real, (_, queries, heads, levels, each) = (
+        teams.place(),
+        lists.shares.dtype,
+        points.counts,
+    )
+    rows = min(math.prod(out.shape[:3]), out.size)
+    image, cell, head = position(out.shape[:3], max(min(number, rows - 1), 0))
+    totals = wf.local(real, (teams.parts, teams.lanes))
+    for part in range(teams.parts):
+        totals[part] = 0
+    a_query, count = max(min(heads * levels * each, len(points.weights)), 1), lists.heads.shape[3]
+    link = lists.heads[image, cell, head, member] if member < count else 0
+    while wf.ballot(link > 0):
+        query = wf.int32(max(int(link) - 1, 0) // 4 // a_query - image * queries if link > 0 else -1)
+        share, link = (lists.shares[link - 1], lists.links[link - 1]) if link > 0 else (real(0), link)
+        for turn in wf.unroll(range(min(LISTS, teams.size))):
+            their_query, their_share = teams.of_member(turn, (query, share))
+            for part in range(teams.parts):
+                term = teams.load(gradient[image, max(their_query, 0)], part, real, head * teams.channels)
+                total = wf.load(totals, (part, 0), lanes=teams.lanes)
+                wf.store(totals, (part, 0), total + their_share * term if their_query >= 0 else total)
+    for part in range(teams.parts):
+        channel, exists = teams.channel(part)
+        if exists and number < rows:
+            wf.store(out[image, cell, head], channel, wf.load(totals, (part, 0), lanes=teams.lanes))
 
-    Cell k has the counter `[k % BLOCK, k // BLOCK]`, since atomics on one line of the cache take turns.
-    """
+
+def _by_cell(points: Points, count_samples: Callable[[Counters], None]) -> Any:
+    """A counting sort, which is not stable."""
     columns = wf.ceil_div(points.counts[0] * points.counts[2] * points.cells, BLOCK)
-    places, order = wf.scratch(wf.uint32, (BLOCK, columns), zeroed=True), wf.scratch(wf.uint32, count)
-    _take_places(points, places, None)
-    _give_out_room[columns, BLOCK](places, wf.scratch(wf.uint32, 1, zeroed=True))
-    _take_places(points, places, order)
+    counters = Counters(
+        wf.scratch(wf.uint32, (BLOCK, columns), zeroed=True), wf.scratch(wf.uint32, 2 * len(points.weights))
+    )
+    count_samples(counters)
+    _give_out_room[columns, BLOCK](counters.counts, wf.scratch(wf.uint32, 1, zeroed=True))
+    order = wf.scratch(wf.uint32, len(points.weights))
+    _take_places(counters, order)
     return order
 
 
 @wf.kernel(checked=False)
-def _take_places(points: Points, places: wf.Array, order: wf.Array | None) -> None:
-    for number in wf.grid(len(points.weights)):
-        (image, _, head), spot = points.sample(number, wf.float32)
-        cell = (
-            int(spot.first) if any(spot.inside) else number % max(points.cells, 1)
-        )  # so that none is crowded
-        key = (image * points.counts[2] + head) * points.cells + min(max(cell, 0), points.cells - 1)
-        place = wf.atomic_add(places, (key % BLOCK, key // BLOCK), 1)
-        if order is not None:
-            order[place] = number
+def _take_places(counters: Counters, order: wf.Array) -> None:
+    for place in wf.grid(len(order)):
+        key, rank = wf.load(counters.tickets, 2 * place, lanes=2)
+        order[counters.counts[key % BLOCK, key // BLOCK] + rank] = place
 
 
 @wf.kernel(checked=False)
@@ -120,6 +168,7 @@ def _slopes(
     value: wf.Array,
     points: Points,
     teams: wf.Const[Teams],
+    notes: Any,
     of_locations: wf.Array,
     of_weights: wf.Array,
 ) -> None:
@@ -129,8 +178,7 @@ def _slopes(
         real_type(value.dtype, points.locations.dtype),
         max(min(images * heads * queries, len(points.weights)) - 1, 0),
     )
-    image, head, query = position((images, heads, queries), min(number, last))
-    query, count = points.in_patches(query), min(levels * each, len(points.weights))
+    (image, query, head), count = points.task(min(number, last)), min(levels * each, len(points.weights))
 
     def weigh(first: wf.Int, width: wf.Int, inside: wf.Int) -> wf.Vector:
         dots = zeros(real, 4)
@@ -139,7 +187,7 @@ def _slopes(
             cells = enumerate(cells_round(first, width))
             dots += wf.vector(
                 *[
-                    _dot(incoming, teams.load(value[image, x, head], part, real, inside >> k & 1))
+                    _dot(incoming, teams.load(value[image, x if inside >> k & 1 else 0, head], part, real))
                     for k, x in cells
                 ]
             )
@@ -150,15 +198,16 @@ def _slopes(
         place = points.first_of(image, query, head) + own
         level, spot = points.at(place, own, real)
         mine = spot.first, spot.width, bits_of(spot.inside)
-        ((a, b, c, d),) = _sum_and_deal(
-            [weigh(*teams.of_member(k, mine)) for k in range(teams.size)], teams.size
-        )
+        (dots,) = _sum_and_deal([weigh(*teams.of_member(k, mine)) for k in range(teams.size)], teams.size)
+        a, b, c, d = [x if inside else 0 for x, inside in zip(dots, spot.inside, strict=True)]
         if number <= last and start + member < count:
             weight, across, down = real(points.weights[place]), spot.across, spot.down
             of_weights[place] = wf.dot(spot.shares(real(1)), (a, b, c, d))
             x = weight * real(level.width) * ((b - a) * (1 - down) + (d - c) * down)
             y = weight * real(level.height) * ((c - a) * (1 - across) + (d - b) * across)
             wf.store(of_locations, 2 * place, wf.vector(x, y))
+            if notes is not None:
+                notes.note(points, place, image, head, spot)
 
 
 def _sum_and_deal(items: Any, team: int) -> Any:

@@ -71,7 +71,7 @@ class Points(NamedTuple):
 
     def at(self, place: wf.Int, own: wf.Int, real: wf.DType) -> tuple[Level, Spot]:
         """`own` counts among the points of one query's head."""
-        level = self.level(own // max(min(self.counts[4], len(self.weights)), 1))
+        level = self.level(max(own, 0) // max(min(self.counts[4], len(self.weights)), 1))
         return level, level.spot(*real(wf.load(self.locations, 2 * place, lanes=2)))
 
     def sample(self, place: wf.Int, real: wf.DType) -> tuple[Any, Spot]:
@@ -79,6 +79,18 @@ class Points(NamedTuple):
         images, queries, heads, levels, points = self.counts
         *owner, own = position((images, queries, heads, min(levels * points, len(self.weights))), place)
         return owner, self.at(place, own, real)[1]
+
+    @property
+    def tasks(self) -> Any:
+        """Of images, groups of heads, queries, and heads in a group. Two heads share a line of the cache."""
+        images, queries, heads, _, _ = self.counts
+        together = 2 - heads % 2
+        return images, heads // together, queries, together
+
+    def task(self, number: wf.Int) -> Any:
+        """An image, a query and a head, in the order that suits the cache."""
+        image, group, query, head = position(self.tasks, number)
+        return image, self.in_patches(query), group * self.tasks[3] + head
 
     def in_patches(self, number: wf.Int) -> wf.Int:
         """An order of the queries. An encoder's are its cells, and a patch of them shares the cache."""
