@@ -54,7 +54,7 @@ CALLS = {
     "merge_boxes_padded": lambda f, b, s, c: f(b, s, 0.5, idxs=c, combine="average"),
     "box_iou": lambda f, b, s, c: f(b, b[:7], box_format="xywh"),
     "roi_align": lambda f, b, s, c: f(b.view(1, 2, -1, 4), s.view(-1, 5), (2, 3), 3.0),
-    "roi_align_rotated": lambda f, b, s, c: f(b.view(1, -1, 4, 2).permute(0, 3, 1, 2), s.reshape(-1, 6), 2),
+    "roi_align_rotated": lambda f, b, s, c: f(b.view(1, -1, 2, 2).permute(0, 3, 1, 2), s.view(-1, 6), 2),
     "deformable_attention": lambda f, b, s, c: f(
         b.view(1, -1, 2, 2), c[:2].view(1, 2), c[2:3], s[:8].view(1, 1, 2, 1, 2, 2), s[:4].view(1, 1, 2, 1, 2)
     ),
