@@ -235,6 +235,14 @@ def test_what_is_known_of_arrays_at_compile_time():
     assert facts(x[:, ::2], x.copy()) == (-1, False, True)
 
 
+def test_isinstance_takes_several_classes():
+    @wf.program
+    def kinds(n):
+        return [isinstance(x, (tuple, list)) for x in (n, (n, n), [n])]
+
+    assert kinds(3) == (False, True, True)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "float32", "float64"])
 def test_wide_vectors_compare_and_count_lane_by_lane(target, dtype):
     @wf.kernel

@@ -192,6 +192,8 @@ def _type(cx: Context, value: Value) -> type:
 
 
 def _isinstance(cx: Context, value: Value, kind: Value) -> bool:
+    if isinstance(kind, tuple):  # here a list is a tuple
+        return any(_isinstance(cx, value, x) for x in kind if not (x is list and tuple in kind))
     if kind is Real and not (isinstance(value, n.Expr) and value.type.kind == "bool"):  # NumPy's bool is not
         return isinstance(value, n.Expr) and value.type.lanes == 1
     if not (isinstance(kind, type) and issubclass(kind, (tuple, str))):
