@@ -105,7 +105,7 @@ def test_a_head(built):
 def test_a_rule_of_ones_own(built):
     file, keep = Path(__file__).parents[2] / "examples" / "centre_nms.py", np.empty(3, np.int64)
     function = built("suppress", "--op", f"{file}:too_close", "--op", f"{file}:square")
-    count = function(items=np.float32([[0, 0], [1, 1], [5, 0]]), scores=np.float32([1, 3, 2]), keep=keep)
+    (count,) = function(items=np.float32([[0, 0], [1, 1], [5, 0]]), scores=np.float32([1, 3, 2]), keep=keep)
     assert keep[:count].tolist() == [1, 2]
 
 
