@@ -10,6 +10,7 @@ from detections import load_list
 from jit import scripts
 
 import warpfit as wf
+from warpfit.backends.quota import cores_allowed
 from warpfit.errors import ArgumentError
 from warpfit.jit import dispatch
 
@@ -196,3 +197,40 @@ def test_dataloader_workers(tmp_path):
         print(*torch.utils.data.DataLoader(Detections(), None, num_workers=2, multiprocessing_context="fork"))
     """
     assert scripts.run(tmp_path, code) == ["True"] * 4
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 0),
+        ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "max 100000", "cpu.max": "8 1"}, 2),
+        (
+            "2:cpu,cpuacct:/docker/x\n1:memory:/",
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"},
+            1,
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 0),
+        ("0::/", {}, 0),
+    ],
+)
+def test_a_containers_quota_is_read(tmp_path, groups, files, cores):
+    for name, text in {
+        "proc/self/cgroup": groups,
+        **{f"sys/fs/cgroup/{k}": x for k, x in files.items()},
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cores_allowed(tmp_path) == cores
+
+
+@linux_only
+@pytest.mark.parametrize(("limit", "threads"), [("", 1), ("2", 2)])
+def test_a_quota_bounds_the_threads_unless_the_variable_is_set(tmp_path, limit, threads):
+    code = f"""{COUNT_WORKERS}
+        from warpfit.backends import cpu
+        cpu.cores_allowed = lambda: 1
+        print(1 + workers())
+    """
+    expected = min(threads, len(os.sched_getaffinity(0)))
+    assert scripts.run(tmp_path, code, WARPFIT_NUM_THREADS=limit) == [str(expected)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Sequence
-from ctypes import CDLL, CFUNCTYPE, c_bool
+from ctypes import CDLL, CFUNCTYPE, c_bool, c_int
 from functools import cache
 
 from warpfit.backends import cc
 from warpfit.backends.interface import Binary, Entry, LoadedKernel, symbols_of
+from warpfit.backends.quota import cores_allowed
 from warpfit.emit.cpu import CpuPrinter
 from warpfit.plan import Chip, Resources
 
@@ -44,6 +45,7 @@ class CpuBackend:
 def runtime() -> CDLL:
     library = cc.runtime_library("pool.c", "interrupts.c", "cpu.c")
     library.wf_watch_interrupts(_stops_python)
+    c_int.in_dll(library, "wf_quota").value = cores_allowed()
     return library
 
 
