@@ -41,16 +41,21 @@ def test_a_tree_reduction_through_volatile_shared_memory(target, half):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, at signalling NaNs
-@pytest.mark.parametrize("lanes", [2, 16])
-def test_every_half_widens_exactly_in_a_vector(target, lanes):
+@pytest.mark.parametrize("lanes", [2, 16, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("half", HALVES, ids=str)
+def test_vectors_of_halves_widen_exactly_and_round_to_even(target, half, lanes):
     @wf.kernel
-    def widen(x, out):
+    def convert(x, out):
         for i in wf.grid(len(x) // lanes):
-            wf.store(out, i * lanes, wf.float32(wf.load(x, i * lanes, lanes=lanes)))
+            wf.store(out, i * lanes, wf.load(x, i * lanes, lanes=lanes))
 
-    halves, out = np.arange(2**16, dtype=np.uint16).view(np.float16), np.zeros(2**16, np.float32)
-    widen(halves, out)
-    assert_same(out, halves.astype(np.float32))
+    halves, wide = np.arange(2**16, dtype=np.uint16).view(half), np.zeros(2**16, np.float32)
+    convert(halves, wide)
+    assert_same(wide, halves.astype(np.float32))
+    ties = (wide / 2 + np.roll(wide, -1) / 2)[::7][:8192]
+    floats = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), wide[-8192:] * 9])
+    convert(floats, narrow := np.zeros(len(floats), half))
+    assert_same(narrow, floats.astype(half))
 
 
 @pytest.mark.parametrize("chip", CHIPS)

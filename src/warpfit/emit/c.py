@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from warpfit.emit.expressions import INFIX, Code, Level, tag
+from warpfit.emit.expressions import INFIX, Code, Level, folded, tag
 from warpfit.emit.halves import SoftHalves
 from warpfit.emit.statements import StatementPrinter
 from warpfit.ir import nodes as n, types as t
@@ -29,13 +29,42 @@ union {{ __typeof__(a) whole; {mask} mask; part parts[sizeof a / sizeof(part)]; 
 for (unsigned k = 0; k < sizeof a / sizeof(part); k++) x.parts[k] = (part)(x.parts[k] {operator} y.parts[k]);
 return x.mask;"""
 
-# GCC does not vectorise the scalar conversion across lanes. The shifts by 31 are comparisons of any width.
-_FROM_HALVES = """
+# GCC does not vectorise the scalar conversions across lanes. The shifts by 31 are comparisons of any width.
+_FROM_HALVES = {
+    t.float16: """
 {ints} bits = __builtin_convertvector(a, {ints}), size = bits & 0x7fff;
 {ints} is_tiny = (size - 0x400) >> 31, is_special = (0x7bff - size) >> 31;
 {ints} tiny = ({ints})(__builtin_convertvector(size, {floats}) * 5.9604645e-08f);  // 2^-24
 {ints} other = (size << 13) + 0x38000000 + (is_special & 0x38000000);
-return ({floats})((is_tiny & tiny) | (~is_tiny & other) | ((size - bits) & ~0x7fffffff));"""
+return ({floats})((is_tiny & tiny) | (~is_tiny & other) | ((size - bits) & ~0x7fffffff));""",
+    t.bfloat16: """
+return ({floats})(__builtin_convertvector(a, {words}) << 16);""",
+}
+_TO_BFLOATS = """
+{words} bits = ({words})a, is_nan = ({words})((0x7f800000 - (({ints})a & 0x7fffffff)) >> 31);
+{words} rounded = bits + 0x7fff + (bits >> 16 & 1);  // to nearest, ties to even
+return __builtin_convertvector(((is_nan & (bits | 0x7fff0000)) | (~is_nan & rounded)) >> 16, {halves});"""
+
+# The header that has these instructions takes longer to compile than most kernels do.
+_BY_INSTRUCTION = """
+#if defined __F16C__
+enum {{ LANES = sizeof(float[{lanes}]) < WF_WIDEST ? {lanes} : WF_WIDEST / 4 }};
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef short halves __attribute__((vector_size(2 * LANES)));
+union {{ {floats} whole; floats parts[{lanes} / LANES]; }} wide;
+union {{ {halves} whole; halves parts[{lanes} / LANES]; }} narrow;
+{source}.whole = a;
+for (int k = 0; k < {lanes} / LANES; k++)
+  __asm__("{instruction}" : "=v"({result}.parts[k]) : "v"({source}.parts[k]));
+return {result}.whole;
+#else{otherwise}
+#endif"""
+_WIDEST = """
+#if defined __AVX512F__
+#define WF_WIDEST 64
+#else
+#define WF_WIDEST 32
+#endif"""
 
 _REPR = """
 static inline const char *wf_repr(char *text, double a) {
@@ -140,8 +169,13 @@ class CPrinter(SoftHalves, StatementPrinter):
                 return self.converted(type, value)
             case n.Cast(_, value) if _is_plain(type) and value.type.kind == "bool":
                 return self.converted(type, Code(value.type, f"-{self.text(value, Level.ATOM)}", Level.UNARY))
-            case n.Cast(_, value) if (type.scalar, value.type.scalar) == (t.float32, t.float16):
-                return self.widened(type, value)
+            case n.Cast(_, value) if {(x.is_float, x.bits) for x in (type, value.type)} == {
+                (True, 16),
+                (True, 32),
+            }:
+                name = f"wf_{tag(value.type)}_to_{tag(type)}"
+                self.helper(name, type, {"a": value.type}, lambda: self.halves_converted(type, value.type))
+                return self.call(type, name, [value])
             case n.Apply(op=Op.SELECT, args=(mask, chosen, other)) if mask.type.lanes > 1:
                 return self.call(type, self.blend(type), [mask, chosen, other])
             case n.Apply(op=Op.SELECT):
@@ -187,10 +221,26 @@ class CPrinter(SoftHalves, StatementPrinter):
     def converted(self, type: DType, value: Expr) -> Code:
         return Code(type, f"__builtin_convertvector({self.text(value)}, {self.type(type)})")
 
-    def widened(self, type: DType, halves: Expr) -> Code:
-        body = _FROM_HALVES.format(ints=self.type(t.int32.with_lanes(type.lanes)), floats=self.type(type))
-        name = self.helper(f"wf_{tag(halves.type)}_to_{tag(type)}", type, {"a": halves.type}, lambda: body)
-        return self.call(type, name, [halves])
+    def halves_converted(self, to: DType, source: DType) -> str:
+        """A helper's body, between vectors of float32 and of halves."""
+        halves, lanes = min(to, source, key=lambda x: x.bits), to.lanes
+        types = {"floats": t.float32, "ints": t.int32, "words": t.uint32, "halves": halves.scalar}
+        names = {word: self.type(x.with_lanes(lanes)) for word, x in types.items()}
+        if to is halves and to.scalar is t.float16:
+            each = [self.lane(Code(source, "a"), n.Const(t.int32, k)) for k in range(lanes)]
+            body = f"\n{folded(f'return {self.vector_of(to, [n.Cast(to.scalar, x) for x in each])};')}"
+        else:
+            body = (_TO_BFLOATS if to is halves else _FROM_HALVES[halves.scalar]).format(**names)
+        if halves.scalar is t.bfloat16 or lanes < 8:
+            return body
+        self.define("WF_WIDEST", _WIDEST.lstrip)
+        sides = (
+            ("wide", "narrow", "vcvtps2ph $0, %1, %0")
+            if to is halves
+            else ("narrow", "wide", "vcvtph2ps %1, %0")
+        )
+        words = dict(zip(("source", "result", "instruction"), sides, strict=True))
+        return _BY_INSTRUCTION.format(**names, **words, lanes=lanes, otherwise=body)
 
     def blend(self, type: DType) -> str:
         def body() -> str:

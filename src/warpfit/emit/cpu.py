@@ -8,6 +8,7 @@ outlive that are fields of a frame.
 from __future__ import annotations
 
 from warpfit.emit.c import CPrinter
+from warpfit.emit.exponential import exponential
 from warpfit.emit.expressions import Code, tag
 from warpfit.emit.kernels import KernelPrinter, reinterpret
 from warpfit.emit.names import identifier, string_literal
@@ -50,6 +51,11 @@ class CpuPrinter(CPrinter, KernelPrinter):
             self.print_resumable(symbol)
         else:
             self.print_plain(symbol)
+
+    def code(self, expr: n.Expr) -> Code:
+        if isinstance(expr, n.Math) and expr.name == "exp":
+            return self.call(expr.type, exponential(self, expr.type), expr.args)
+        return super().code(expr)
 
     def needs_frames(self) -> bool:
         return is_resumable(self.kernel)

@@ -22,8 +22,9 @@ GPU_UNROLLED = 4  # the trips of a counted loop that NVIDIA's compiler makes at 
 MOST_PLANNED_BLOCKS = 1 << 20  # along an axis, so that 32 bits can number its threads
 # Chunks for each CPU thread, so that one slow thread does not hold up the rest.
 CPU_CHUNKS = 4
-# Trips of a loop with no inner loop that pay for waking another CPU thread.
-CPU_GRAIN = 32_768
+# The accesses that pay for waking another CPU thread, and how many a function such as exp is worth.
+CPU_GRAIN = 65_536
+CPU_FUNCTION = 4
 
 
 def plan_launches(module: n.Module, chip: Chip) -> n.Module:
@@ -49,8 +50,7 @@ def _plan(launch: n.Launch, kernel: n.Kernel, chip: Chip) -> n.Body:
         spans = [*block[: len(extents) - 1], a.product(block[len(extents) - 1 :])]
         needed = [a.ceil_div(extent, span) for extent, span in zip(extents, spans, strict=True)]
         if takes_chunks(kernel, chip):
-            grain = 1 if contains(kernel, n.For, n.While) else CPU_GRAIN
-            budget = a.least(a.ceil_div(a.product(extents), grain), a.mul(resident, CPU_CHUNKS))
+            budget = a.least(a.ceil_div(a.product(extents), _grain(kernel)), a.mul(resident, CPU_CHUNKS))
         elif kernel.cooperative or _works_outside_loops(kernel):
             budget = resident
         elif chip.is_cpu:
@@ -68,6 +68,16 @@ def _plan(launch: n.Launch, kernel: n.Kernel, chip: Chip) -> n.Body:
         grid = _share_out(b, budget, needed, axes[::-1] if chip.is_cpu else axes, chip)
     b.emit(replace(launch, grid=(*grid, *[a.expr(1)] * (3 - len(grid))), block=tuple(block)))
     return b.body
+
+
+def _grain(kernel: n.Kernel) -> int:
+    """In trips. One with a loop of its own may be any amount of work."""
+    if contains(kernel, n.For, n.While):
+        return 1
+    lanes = sum(x.type.lanes for x in find(kernel, n.Load)) + sum(
+        x.value.type.lanes for x in find(kernel, n.Store)
+    )
+    return CPU_GRAIN // (max(lanes, 2) + CPU_FUNCTION * sum(x.type.lanes for x in find(kernel, n.Math))) + 1
 
 
 def _for_unrolling(b: Builder, budget: Expr, needed: Expr) -> Expr:

@@ -7,6 +7,7 @@ twice gives the correctly rounded sum, difference, product, quotient and square 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.visit import map_functions, rewrite
@@ -14,7 +15,24 @@ from warpfit.plan import Chip
 
 
 def widen_narrow_types(module: n.Module, chip: Chip) -> n.Module:
-    return map_functions(module, lambda function: rewrite(function, _widen, n.Apply, n.Math, n.Cast, n.Field))
+    def widen(function: Any) -> Any:
+        function = rewrite(function, _widen, n.Apply, n.Math, n.Cast, n.Field)
+        return rewrite(function, _without_round_trip, n.Cast) if chip.is_cpu else function  # a GPU has halves
+
+    return map_functions(module, widen)
+
+
+def _without_round_trip(node: n.Cast) -> n.Expr:
+    match node.value:
+        case n.Cast(half, wide) if wide.type is node.type and half.is_float and _is_exact(wide, half):
+            return wide
+    return node
+
+
+def _is_exact(wide: n.Expr, half: t.DType) -> bool:
+    if isinstance(wide, n.Apply) and wide.op in (n.Op.NEG, n.Op.ABS, n.Op.MIN, n.Op.MAX):
+        return all(_is_exact(x, half) for x in wide.args)
+    return isinstance(wide, n.Cast) and wide.value.type is half
 
 
 def _wide(type: t.DType) -> t.DType:
