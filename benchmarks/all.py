@@ -10,9 +10,12 @@ BENCHMARKS = {
     "cuda": (
         "nms", "nms_hard", "oriented", "growth", "head", "exported", "drop_in", "primitives", "fuse",
         "opencl", "call_overhead", "first_call", "launches", "checks", "beside_cuda", "tensor_cores",
-        "sampling", "attention",
+        "sampling", "attention", "sweep",
     ),
-    "cpu": ("nms_cpu", "oriented", "growth", "head", "primitives", "fuse", "drop_in", "checks", "sampling"),
+    "cpu": (
+        "nms_cpu", "oriented", "growth", "head", "primitives", "fuse", "drop_in", "checks", "sampling",
+        "sweep",
+    ),
 }  # fmt: skip
 HERE = Path(__file__).parent
 

@@ -30,32 +30,41 @@ COLUMNS = {
 }  # fmt: skip
 
 
-def add(xp: Any, a: Any, b: Any) -> Any:
+def add(a: Any, b: Any) -> Any:
     return a + b
 
 
-def relu(xp: Any, x: Any) -> Any:
-    return np.maximum(x, 0) if xp is np else xp.relu(x)
+def score(a: Any, b: Any) -> Any:
+    return ((a + b) + a * b).sum()
 
 
-def score(xp: Any, a: Any, b: Any) -> Any:
-    return xp.sum((a + b) + a * b)
-
-
-def softmax(xp: Any, x: Any) -> Any:
-    if xp is torch:
-        return torch.softmax(x, -1)
-    weights = xp.exp(x - x.max(-1, keepdims=True))
+def softmax(x: Any) -> Any:
+    weights = np.exp(x - x.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
 
 
-def layer_norm(xp: Any, x: Any, gain: Any, bias: Any) -> Any:
-    if xp is torch:
-        return torch.nn.functional.layer_norm(x, gain.shape, gain, bias)
+def layer_norm(x: Any, gain: Any, bias: Any) -> Any:
     centred = x - x.mean(-1, keepdims=True)
-    return centred * (1 / xp.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)) * gain + bias
+    return centred * (1 / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)) * gain + bias
 
 
+def relu(x: Any) -> Any:
+    return np.maximum(x, 0)
+
+
+def relu_of_sum(a: Any, b: Any) -> Any:
+    return np.maximum(a + b, 0)
+
+
+# The same functions serve NumPy and warpfit. PyTorch gets its own operators, where it has them.
+IN_PYTORCH: dict[Callable[..., Any], Callable[..., Any]] = {
+    add: add,
+    score: score,
+    softmax: lambda x: torch.softmax(x, -1),
+    layer_norm: lambda x, gain, bias: torch.nn.functional.layer_norm(x, gain.shape, gain, bias),
+    relu: lambda x: torch.relu(x),
+    relu_of_sum: lambda a, b: torch.relu(a + b),
+}
 CASES: list[tuple[Callable[..., Any], str]] = [
     *((function, dtype) for function in (add, relu) for dtype in ("float32", "float16", "int8")),
     *((function, "float32") for function in (score, softmax, layer_norm)),
@@ -71,8 +80,8 @@ def arguments(function: Callable[..., Any], dtype: str, size: int, device: str) 
 
 def run(function: Callable[..., Any], dtype: str, size: int, device: str) -> None:
     args = arguments(function, dtype, size, device)
-    ours = partial(wf.fuse(function), wf, *args)
-    theirs = partial(torch.compile(partial(function, torch), dynamic=False), *args)
+    ours = partial(wf.fuse(function), *args)
+    theirs = partial(torch.compile(IN_PYTORCH[function], dynamic=False), *args)
     (result, first), (expected, their_first) = timed_once(ours, device), timed_once(theirs, device)
     torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-5)
     if device == "cuda":
@@ -86,7 +95,7 @@ def run(function: Callable[..., Any], dtype: str, size: int, device: str) -> Non
     else:
         # Each peer is met on its own arrays, since a fresh result costs far more from PyTorch's allocator.
         arrays = [x.numpy() for x in args]
-        on_arrays, numpys = partial(wf.fuse(function), wf, *arrays), partial(function, np, *arrays)
+        on_arrays, numpys = partial(wf.fuse(function), *arrays), partial(function, *arrays)
         np.testing.assert_allclose(on_arrays(), numpys(), rtol=1e-4, atol=1e-5)
         us, their_us, array_us, numpy_us = (
             median_wall_us(x, device) for x in (ours, theirs, on_arrays, numpys)
@@ -97,11 +106,20 @@ def run(function: Callable[..., Any], dtype: str, size: int, device: str) -> Non
 
 def run_backward(function: Callable[..., Any], size: int) -> None:
     args = arguments(function, "float32", size, "cuda")
-    gradient, compiled = torch.randn_like(args[0]), torch.compile(partial(function, torch), dynamic=False)
-    calls = [backward_of(x, args, gradient) for x in (partial(wf.fuse(function), wf), compiled)]
+    gradient, compiled = torch.randn_like(args[0]), torch.compile(IN_PYTORCH[function], dynamic=False)
+    calls = [backward_of(x, args, gradient) for x in (wf.fuse(function), compiled)]
     torch.testing.assert_close(calls[0](), calls[1](), rtol=1e-3, atol=1e-3)
     us, their_us = median_device_us(*calls, flush_bytes=1 << 32)
     print_row(f"{function.__name__}, float32", f"{us:,.0f}", f"{their_us / us:.2f}")
+
+
+def run_lone(function: Callable[..., Any], *args: torch.Tensor) -> None:
+    torch.compiler.reset()
+    functions = wf.fuse(function), IN_PYTORCH[function], torch.compile(IN_PYTORCH[function], dynamic=False)
+    for peer in functions[1:]:
+        torch.testing.assert_close(functions[0](*args), peer(*args))
+    times = [f"{median_wall_us(partial(x, *args), args[0].device.type):,.1f}" for x in functions]
+    print_row(f"{function.__name__} of {tuple(args[0].shape)}", *times)
 
 
 def main() -> None:
@@ -115,6 +133,9 @@ def main() -> None:
         for function, dtype in CASES:
             torch.compiler.reset()
             run(function, dtype, 1 << exponent, device)
+        print_header("Lone calls, wall µs", device, [], ["Function", "warpfit", "PyTorch", "torch.compile"])
+        run_lone(relu_of_sum, *torch.randn(2, ROW, device=device))
+        run_lone(softmax, torch.randn(8, 128_256, device=device))
         if device == "cuda":
             print_header("Their backward passes", device, [], columns[:3])
             torch._functorch.config.donated_buffer = False  # which would allow only one pass

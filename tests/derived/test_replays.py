@@ -43,3 +43,18 @@ def test_results_are_fresh_each_time():
     boxes, limits = np.array([[[0, 0, 1, 1.0]]]), {"score_threshold": 0.1, "iou_threshold": 0.5}
     found = [wf.multiclass_nms(boxes, np.full((1, 1, 1), k / 8), **limits) for k in range(5)]
     assert [x.scores[0, 0] for x in found] == [k / 8 for k in range(5)]
+
+
+def test_views_and_temporaries_are_made_again():
+    for _ in range(4):
+        x = RNG.integers(0, 9, (3, 70_000)).astype(np.float64)
+        assert_array_equal(wf.sum(x.T, 0), x.sum(1))
+        assert_array_equal(wf.sum(x[:, :5]), x[:, :5].sum())  # which is flattened by a copy
+        assert_array_equal(wf.max(x, 1, keepdims=True), x.max(1, keepdims=True))
+    assert sum(map(callable, [*wf.sum.replays.values(), *wf.max.replays.values()])) >= 3
+
+
+def test_arrays_that_travel_in_a_tuple_are_not_taken_for_constants():
+    boxes = np.float32([[0, 0, 0, 3, 3]])
+    for level in range(5):
+        assert (wf.roi_align(np.full((1, 2, 4, 4), level, np.float32), boxes, 2) == level).all()

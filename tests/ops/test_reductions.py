@@ -71,3 +71,32 @@ def test_out_sets_the_dtype_and_may_overlap():
 def test_unusual_chips(unusual_chip):
     x = sample("float64", 20_000)
     assert wf.argmax(x) == x.argmax()
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(2100, 3), (70, 1030), *(pytest.param(x, marks=pytest.mark.slow) for x in [(3, 1100, 9), (2, 40)])],
+)
+def test_rows_that_lie_side_by_side(target, shape):
+    rng, axis = np.random.default_rng(0), len(shape) - 2
+    x = rng.integers(-50, 50, shape).astype(np.float32) * (rng.random(shape) < 0.3)
+    np.testing.assert_array_equal(wf.sum(x, axis), x.sum(axis), strict=True)
+    last = np.take_along_axis(x, shape[axis] - 1 - (np.flip(x, axis) != 0).argmax(axis, keepdims=True), axis)
+    np.testing.assert_array_equal(wf.reduce(x, latest_nonzero, 0, axis), last.squeeze(axis))
+    x[..., -1, 1] = np.nan
+    np.testing.assert_array_equal(wf.argmax(x, axis), x.argmax(axis), strict=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_layout_and_axis(seed):
+    rng = np.random.default_rng(seed)
+    for dtype in rng.choice(["float16", "float32", "float64", "int8", "int64"], 2):
+        shape = rng.permutation([rng.integers(1, 4), rng.integers(2, 40), rng.integers(300, 1300)])
+        x = (
+            rng.integers(-2, 3, shape)
+            .astype(dtype)[:, :, :: rng.choice([1, -2])]
+            .transpose(rng.permutation(3))
+        )
+        axis = int(rng.integers(3))
+        for name in ("sum", "min", "argmin"):
+            np.testing.assert_array_equal(getattr(wf, name)(x, axis), getattr(np, name)(wide(x), axis))

@@ -6,19 +6,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import repeat
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
 import numpy as np
 
 from warpfit.derived.door import Adapter, Examples
-from warpfit.derived.packing import packed_steps
-from warpfit.derived.replays import Replay, Steps, recorded
+from warpfit.derived.packing import packed
+from warpfit.derived.replays import Finish, Replay, is_due, recorded
 from warpfit.derived.results import Result, allocated, filled, finished, plainly_suits, trimmed
 from warpfit.derived.rules import Rule
 from warpfit.errors import ArgumentTypeError, CompileError
-from warpfit.jit import targets
-from warpfit.jit.arrays import empty_like
 from warpfit.jit.compiled import Compiled
 from warpfit.jit.dry_runs import builds_of
 from warpfit.jit.pickling import Recipe
@@ -34,8 +31,6 @@ P = ParamSpec("P")
 Plan = tuple[Any, ...]
 """What a declaration returns: a `Result` for each array, and then the function that fills them."""
 
-MOST_REPLAYS = 2048  # of one operator
-_ORDER = itemgetter(3)
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 
@@ -152,33 +147,23 @@ class Operator(Adapter, Callee, Generic[P]):
             self._well_formed(plan)
         if out is not None:
             return self._into(inputs, plan, out)
-        results, fill = plan[:-1], plan[-1]
-        if any(map(_ORDER, results)):  # that may go by the strides, which a replay does not see
-            arrays = [allocated(inputs[0], x) for x in results]
-            return self._finisher(results)(arrays, fill(*arrays))
-        steps = (
-            packed_steps(results, fill, self.wrapped)
+        results, fill, finish = (
+            packed(plan[:-1], plan[-1], self.wrapped)
             if self._packed
-            else (results, fill, self._finisher(results))
+            else (plan[:-1], plan[-1], self._finisher(plan[:-1]))
         )
-        if key is not None and self._is_due(key):
-            result, self.replays[key] = recorded(inputs, Steps(*steps))
-            return result
-        arrays = [empty_like(inputs[0], x[1], x[0]) for x in steps[0]]
-        return steps[2](arrays, steps[1](*arrays))
 
-    def _is_due(self, key: Any) -> bool:
-        """A call is recorded the second time that it comes, unless an equal key might mean another call."""
-        if key not in self.replays:
-            if len(self.replays) >= MOST_REPLAYS:
-                self.replays.clear()
-            self.replays[key] = False
-            return False
-        is_dry = getattr(targets.chosen.get(), "instead", None)
-        has_signed_zero = any(type(x) is float and not x for x in key)
-        return self.replays.get(key) is False and not (is_dry or has_signed_zero)
+        def work() -> tuple[list[Any], Any]:
+            arrays = [allocated(inputs[0], x) for x in results]
+            return arrays, fill(*arrays)
 
-    def _finisher(self, results: Plan) -> Callable[[Sequence[Any], Any], Any]:
+        # 0.0 equals -0.0, so with either, an equal key might mean another call.
+        if key is None or not is_due(self.replays, key) or any(type(x) is float and not x for x in key):
+            return finish(*work())
+        result, self.replays[key] = recorded(inputs, work, finish)
+        return result
+
+    def _finisher(self, results: Plan) -> Finish:
         if len(results) == 1:
             return partial(_one, results[0])
         return lambda arrays, count: self.wrapped([*map(finished, arrays, results, repeat(count))])

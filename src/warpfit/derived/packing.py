@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from warpfit.derived.replays import Steps
+from warpfit.derived.replays import Finish
 from warpfit.derived.results import Result, dtype_named, shape_of
 from warpfit.errors import ArgumentTypeError
 from warpfit.ir.types import DType, weak_int
@@ -23,32 +23,38 @@ from warpfit.language.values import Value
 Groups = tuple[tuple[DType, tuple[int, ...]], ...]  # each dtype, with the numbers of its results
 
 
-def packed_steps(results: tuple[Result, ...], fill: Any, wrapped: Callable[[list[Any]], Any]) -> Steps:
+def packed(
+    results: tuple[Result, ...], fill: Any, wrapped: Callable[[list[Any]], Any]
+) -> tuple[Sequence[Result], Callable[..., Any], Finish]:
+    """The whole arrays, what fills those, and what cuts the results from them."""
     if type(fill) is not partial or fill.keywords:
         raise ArgumentTypeError("packed results need a fill of the form partial(program, *arguments)")
-    dispatcher, extents, parts = _layout(fill.func, results)
+    dispatcher, extents, wholes, parts = _layout(fill.func, results)
 
     def carved(wholes: Sequence[Any], _: None) -> Any:
         split, shaped = carving_tools(wholes[0].__class__)
         arrays: list[Any] = list(results)
-        for whole, (_, _, sizes, places) in zip(wholes, parts, strict=True):
+        for whole, (sizes, places) in zip(wholes, parts, strict=True):
             for part, (k, shape) in zip(split(whole, sizes), places, strict=True):
                 arrays[k] = part if len(shape) == 1 else shaped(part, *shape or [()])
         return wrapped(arrays)
 
-    return Steps(parts, lambda *wholes: dispatcher.call((), None, (*fill.args, *wholes, *extents)), carved)
+    return wholes, lambda *arrays: dispatcher.call((), None, (*fill.args, *arrays, *extents)), carved
 
 
 @lru_cache(maxsize=256)
-def _layout(program: Any, results: tuple[Result, ...]) -> tuple[Dispatcher, list[int], list[Any]]:
+def _layout(
+    program: Any, results: tuple[Result, ...]
+) -> tuple[Dispatcher, list[int], list[Result], list[Any]]:
     if not isinstance(program, Program) or any(x.trimmed is not None for x in results):
         raise ArgumentTypeError("packed results are filled by a program, and not trimmed; leave out packed")
     shapes, dtypes = [*map(shape_of, results)], [dtype_named(x.dtype) for x in results]
     order = sorted(range(len(results)), key=lambda k: -len(shapes[k]))  # rows of vectors stay aligned
     groups = tuple((x, tuple(k for k in order if dtypes[k] is x)) for x in dict.fromkeys(dtypes))
     sizes = [[math.prod(shapes[k]) for k in members] for _, members in groups]
-    parts = [(x, sum(n), n, [(k, shapes[k]) for k in ks]) for (x, ks), n in zip(groups, sizes, strict=True)]
-    return _carving(program, groups, tuple(map(len, shapes))), [n for x in shapes for n in x], parts
+    wholes = [Result(dtype, sum(n)) for (dtype, _), n in zip(groups, sizes, strict=True)]
+    parts = [(n, [(k, shapes[k]) for k in members]) for (_, members), n in zip(groups, sizes, strict=True)]
+    return _carving(program, groups, tuple(map(len, shapes))), [n for x in shapes for n in x], wholes, parts
 
 
 @lru_cache(maxsize=256)

@@ -70,7 +70,7 @@ class Parameter(NamedTuple):
         """Text for items that are equal only where the argument is alike, once it has passed a quick test."""
         if self.kind != "array":
             return f"{self.name}, wf_type({self.name})" if self.kind == "number" else self.name
-        items = f"wf_type({self.name}), {self.name}.dtype, {self.name}.shape"
+        items = _ARRAY_KEY.format(self.name)
         return f"{self.name} is None or ({items})" if self.is_optional else items
 
     def is_array(self, value: Any) -> bool:
@@ -156,6 +156,9 @@ _CONVERSIONS: dict[Kind, Callable[[str, Any], Any]] = {
         tuple(integer(name, k) for k in x) if isinstance(x, (tuple, list)) else integer(name, x)
     ),
 }
+_ARRAY_KEY = (
+    "wf_type({0}), {0}.dtype, {0}.shape, wf_getattr({0}, 'strides', None) or {0}.ndim and {0}.stride()"
+)
 _QUICK_TESTS: dict[Kind, str] = {
     "array": "wf_type({0}) in wf_plain and {0}.dtype in wf_dtypes",
     "int": "wf_type({0}) is wf_int",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from operator import methodcaller
 from typing import Any
 
 from warpfit.ir import nodes as n
 from warpfit.ir.view import View
-from warpfit.jit import arrays, opencl_arrays
+from warpfit.jit import arrays
 from warpfit.jit.functions import kernel, program
 from warpfit.language import values as v
 from warpfit.language.context import Context, compiled_as, intrinsic
@@ -82,10 +83,10 @@ def ravel(x: Any) -> Any:
     if x.ndim == 1:
         return x
     if (library := arrays.library_of(type(x))) != "pyopencl.array":
-        return x.ravel() if library == "cupy" else x.reshape(-1)
+        return arrays.viewed(x, methodcaller("ravel") if library == "cupy" else methodcaller("reshape", -1))
     if not x.flags.c_contiguous:
         copy(x, x := arrays.empty_like(x, x.shape, dtype_of(x)))
-    return opencl_arrays.merged(x, (x.size,))
+    return arrays.merged(x, (x.size,))
 
 
 @program

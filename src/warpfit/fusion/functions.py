@@ -10,9 +10,11 @@ from itertools import chain, repeat
 from typing import Any, ClassVar, Generic, ParamSpec
 from weakref import WeakValueDictionary
 
+from warpfit.derived.replays import Replay, is_due, recorded
 from warpfit.derived.results import Result, scalar_if_numpy
 from warpfit.errors import ArgumentError, ArgumentTypeError, CompileError
 from warpfit.fusion.gradients import pull_back
+from warpfit.fusion.guards import is_self_contained, key_of
 from warpfit.fusion.indexing import with_rank
 from warpfit.fusion.launches import execute
 from warpfit.fusion.lengths import Lengths, is_known
@@ -27,6 +29,7 @@ from warpfit.jit.compiled import Compiled
 from warpfit.jit.dry_runs import builds_of
 from warpfit.jit.pickling import Picklable, Recipe
 from warpfit.jit.tensors import is_differentiated, is_recorded, needs_an_op
+from warpfit.language.captures import Captures
 from warpfit.language.context import Callee, Context, tracing
 from warpfit.language.definitions import Definition
 from warpfit.language.values import Value
@@ -36,9 +39,12 @@ P = ParamSpec("P")
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 
+CALLS_AFTER_A_CHANGE = 16  # before the next recording, which is wasted if a capture keeps changing
+_ARRAY = object()
+
 
 class Fused(Picklable, Callee, Generic[P]):
-    """From Python, the function is traced at every call, so nothing that it captures can go stale."""
+    """From Python, the function is traced at each call, unless the tape is certain to be an earlier one."""
 
     noun = "a fused function"
     by_id: ClassVar[WeakValueDictionary[str, Any]] = WeakValueDictionary()
@@ -51,15 +57,29 @@ class Fused(Picklable, Callee, Generic[P]):
         code = getattr(function, "__code__", None)
         self._parameters, self.id = code.co_varnames[: code.co_argcount] if code else (), hex(id(self))
         self.by_id[self.id] = self
+        self.replays: dict[Any, tuple[Captures, Replay] | bool | None] = {}
+        self._calls_to_wait = 0
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
-        if is_recorded() and needs_an_op(_leaves((args, kwargs))):
-            from warpfit.fusion.torch_ops import recorded
+        if (is_watched := is_recorded()) and needs_an_op(_leaves((args, kwargs))):
+            from warpfit.fusion import torch_ops
 
-            return recorded(self, args, kwargs)
+            return torch_ops.recorded(self, args, kwargs)
         if isinstance(trace := tracing.get(), Trace):
             return self._inline(trace, args, kwargs)
-        return self.run(args, kwargs)
+        arrays: list[Any] = []
+        key = None if is_watched else key_of(args, kwargs, arrays)
+        if key is None or is_differentiated(arrays):
+            return self.run(args, kwargs)
+        if isinstance(found := self.replays.get(key), tuple):
+            if not found[0].changed():
+                return found[1](arrays)
+            self.replays[key], self._calls_to_wait = False, CALLS_AFTER_A_CHANGE
+        self._calls_to_wait -= 1
+        if self._calls_to_wait > 0 or not is_due(self.replays, key):
+            return self.run(args, kwargs)
+        self.replays[key] = None
+        return self._run_recording(key, arrays, args, kwargs)
 
     def compile(self, *args: Any, target: str | Chip | None = None, **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, and runs nothing. It needs no GPU."""
@@ -101,7 +121,20 @@ class Fused(Picklable, Callee, Generic[P]):
     def run(self, args: Args, kwargs: Keywords) -> Any:
         if "jax" in sys.modules and any(map(jax_arrays.is_traced, _leaves((args, kwargs)))):
             return self._staged(args, kwargs)
+        return self._carry_out(*self._record(args, kwargs, trace := Trace()), trace)
+
+    def _run_recording(self, key: Any, arrays: list[Any], args: Args, kwargs: Keywords) -> Any:
+        is_settled = is_self_contained(self.function, captures := Captures())
         result, outputs = self._record(args, kwargs, trace := Trace())
+        are_plain = key_of([x for x in _leaves(result) if x is not _ARRAY], {}, others := list[Any]())
+        if not (is_settled and are_plain) or others or captures.changed():
+            return self._carry_out(result, outputs, trace)
+        finish = _only_array if result is _ARRAY else partial(_assembled, result)
+        result, replay = recorded(arrays, lambda: (execute(self.name, trace, outputs), None), finish)
+        self.replays[key] = replay and (captures, replay)
+        return result
+
+    def _carry_out(self, result: Any, outputs: list[int], trace: Trace) -> Any:
         if is_differentiated(trace.arrays):
             from warpfit.fusion.torch_gradients import executed
 
@@ -110,7 +143,7 @@ class Fused(Picklable, Callee, Generic[P]):
             results = execute(self.name, trace, outputs)
         if trace.borrowed:
             results = jax_arrays.give_back(results, trace.borrowed[0])
-        return _with_arrays(result, list(map(scalar_if_numpy, results)))
+        return _assembled(result, results)
 
     def declared(self, args: Args, kwargs: Keywords) -> tuple[list[Result], Callable[[Sequence[Any]], Any]]:
         """The arrays that a call gives, and what makes its result of them. It reads no array."""
@@ -155,7 +188,7 @@ class Fused(Picklable, Callee, Generic[P]):
         return _map(lambda x: x.copy() if isinstance(x, Traced) else x, self.function(*args, **kwargs))
 
     def _record(self, args: Args, kwargs: Keywords, trace: Trace) -> tuple[Any, list[int]]:
-        """What the function returns, and the node of each array in that."""
+        """What the function returns, with a mark in place of each array, and the nodes of those."""
         outputs: list[int] = []
 
         def entered(name: str, x: Any) -> Any:
@@ -166,9 +199,10 @@ class Fused(Picklable, Callee, Generic[P]):
         def collect(result: Any) -> Any:
             if isinstance(result, Traced):
                 outputs.append(trace.output(trace.traced(result).number, len(outputs)))
-            elif library := library_of(type(result)):  # which may be an argument, or be returned twice
+                return _ARRAY
+            if library := library_of(type(result)):  # which may be an argument, or be returned twice
                 return result.clone() if library == "torch" else result.copy()
-            return result
+            return plain(result)
 
         token = tracing.set(trace)
         try:
@@ -209,7 +243,15 @@ class Fused(Picklable, Callee, Generic[P]):
 
 def _with_arrays(result: Any, arrays: Sequence[Any]) -> Any:
     each = iter(arrays)
-    return _map(lambda x: next(each) if isinstance(x, Traced) else plain(x), result)
+    return _map(lambda x: next(each) if x is _ARRAY else x, result)
+
+
+def _assembled(result: Any, arrays: Sequence[Any], _: None = None) -> Any:
+    return _with_arrays(result, list(map(scalar_if_numpy, arrays)))
+
+
+def _only_array(arrays: Sequence[Any], _: None) -> Any:
+    return scalar_if_numpy(arrays[0])
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from warpfit.errors import CompileError
+from warpfit.fusion.guards import is_self_contained
 from warpfit.fusion.halves import widen_halves
 from warpfit.fusion.launches import array_names, lower_stage
 from warpfit.fusion.layouts import Operand
@@ -23,8 +21,7 @@ from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.nodes import Op
 from warpfit.ir.view import View
 from warpfit.language import values as v
-from warpfit.language.captures import Captures, is_settled
-from warpfit.language.context import Context, Intrinsic
+from warpfit.language.context import Context
 from warpfit.language.memory import scratch
 
 # A reduction gets a plan for each class: the longest row in it, a typical row, and a typical count of rows.
@@ -137,25 +134,3 @@ def _viewed(array: View, shape: Shape, operand: Operand) -> View:
 def _summary(record: Record, lengths: Lengths) -> tuple[Any, ...]:
     outputs = record(trace := Trace(lengths))[1]
     return tuple(trace.nodes), tuple(map(plain, trace.scalars)), tuple(outputs)
-
-
-def is_self_contained(value: Any, captures: Captures, within: tuple[Any, ...] = ()) -> bool:
-    """Whether watching its free names tells all that tracing it again would. They are then watched."""
-    value = vars(value).get("function", value) if hasattr(value, "lower_call") else value
-    if isinstance(value, tuple):
-        return all(is_self_contained(x, captures, within) for x in value)
-    if isinstance(value, FunctionType) and not (value in within or is_settled(value.__module__)):
-        captures.function(value)
-        mentioned = _names_in(value.__code__)
-        free = [*value.__code__.co_freevars, *mentioned & value.__globals__.keys()]
-        held = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-        held += tuple(captures.free_name(value, name) for name in free)
-        return "random" not in mentioned and is_self_contained(held, captures, (*within, value))
-    if isinstance(value, ModuleType):
-        return is_settled(value.__name__)
-    settled = (int, float, str, np.generic, np.dtype, np.ufunc, t.DType, Intrinsic, FunctionType)
-    return value is None or isinstance(value, settled)
-
-
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(x) for x in code.co_consts if isinstance(x, CodeType)))

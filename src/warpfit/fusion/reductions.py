@@ -79,7 +79,7 @@ def _lower_fill(cx: Context, args: Any, is_fresh: bool, out: Any) -> None:
 def _fill(args: Any, is_fresh: bool, out: wf.Array) -> None:
     """The caller's own `out` may have gaps, or overlap the input."""
     if is_fresh:
-        total.fill([out[...]], args, {})  # as a view it is never replayed, since the plan goes by strides too
+        total.fill([out], args, {})
     else:
         copy(total.run(args, {})[...], out)
 

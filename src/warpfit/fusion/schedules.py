@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import warpfit as wf
 from warpfit.fusion.formula import Formula, joined, knowing, origin, within, write
 from warpfit.ops.block import block_reduce, widest_block
-from warpfit.ops.device.rows import position
+from warpfit.ops.device.rows import position, total_of_lanes
 from warpfit.ops.warp import log2
 
 BLOCK_OF_TEAMS = 128
@@ -35,8 +35,9 @@ def launch(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, exte
     lanes, is_cpu = schedule.lanes, wf.this_chip.is_cpu
     vector = lanes
     if is_cpu and lanes > 1:
-        # A C compiler vectorises a plain loop better by itself, but may not reorder a sum.
-        vector = min(4 * lanes, MOST_CPU_LANES) if formula.inner else 1
+        # A C compiler vectorises a plain loop better by itself, but for sums and conversions of halves.
+        has_halves = any(x.dtype.is_float and x.dtype.bits == 16 for x in arrays)
+        vector = min(4 * lanes, MOST_CPU_LANES) if formula.inner or has_halves else 1
     team = 1 if is_cpu else min(schedule.team, widest_team())
     held = schedule.held if team == schedule.team and not is_cpu else Held()
     if not schedule.team:
@@ -272,6 +273,10 @@ class Share(NamedTuple):
         return self.combined(folds, totals, [point[k] for k in self.sources(folds)])
 
     def of_lanes(self, folds: Any, totals: Any, lanes: int) -> Any:
+        if lanes > 1 and wf.this_chip.is_cpu:
+            return [
+                total_of_lanes(self.formula.steps[k].what.op, x) for k, x in zip(folds, totals, strict=True)
+            ]
         return totals if lanes == 1 else self.of_all(folds, tuple(zip(*totals, strict=True)))
 
     def of_all(self, folds: Any, items: Any) -> Any:

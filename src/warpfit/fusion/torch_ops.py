@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from warpfit.derived.results import allocated
 from warpfit.derived.torch_ops import number_of, numbered, stacked, suits_a_graph, unrecorded
 from warpfit.fusion.functions import Fused
-from warpfit.fusion.programs import is_self_contained
+from warpfit.fusion.guards import is_self_contained
 from warpfit.jit.tensors import needs_an_op
 from warpfit.language.captures import Captures, fingerprint
 

@@ -7,10 +7,11 @@ import math
 import mmap
 import sys
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,20 @@ DTYPES: dict[Any, t.DType] = {x: x for x in t.BY_NAME.values()}  # and each libr
 PLAIN: set[type] = set()  # the classes of array that an operator has taken with no conversion
 _maskable: set[type] = set()
 _libraries: dict[type, Library | None] = {}
+
+
+class Derivation(NamedTuple):
+    """`make(source)` gives an array like this one."""
+
+    array: Any
+    make: Callable[[Any], Any]
+    source: Any
+    is_view: bool
+
+
+derivations: ContextVar[list[Any] | None] = ContextVar(
+    "derivations", default=None
+)  # while a call is recorded
 
 
 def library_of(kind: type) -> Library | None:
@@ -204,6 +219,13 @@ def cupy_stream(array: Any) -> int:
 
 def empty_like(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
     """An uninitialised array of the same library, on the same device."""
+    fresh = _empty(array, shape, dtype)
+    if (noted := derivations.get()) is not None:
+        noted.append(Derivation(fresh, _allocator(array, shape, dtype), array, is_view=False))
+    return fresh
+
+
+def _empty(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
     library = _libraries.get(type(array)) or library_of(type(array))
     if library == "torch":
         # Given by position, a tuple takes PyTorch a third longer to parse.
@@ -230,12 +252,15 @@ def _ask_for_huge_pages(address: int, size: int) -> None:
         ctypes.pythonapi.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), advice)
 
 
-def allocator(like: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Callable[[Any], Any]:
-    """`empty_like`, for any array of this class."""
+def _allocator(like: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Callable[[Any], Any]:
+    """The quickest `empty_like` for any array of this class."""
     size = shape if isinstance(shape, (tuple, list)) else (shape,)
     if library_of(type(like)) == "torch" and math.prod(size) * dtype.itemsize < _LARGE_BYTES:
         return methodcaller("new_empty", size=size, dtype=_in_torch(dtype))
-    return partial(empty_like, shape=shape, dtype=dtype)
+    if type(like) is np.ndarray:
+        in_numpy = _in_numpy(dtype)
+        return lambda _: np.empty(size, in_numpy)
+    return partial(_empty, shape=shape, dtype=dtype)
 
 
 def from_host(like: Any, values: Any) -> Any:
@@ -288,14 +313,26 @@ def carving_tools(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return split, methods.reshape
 
 
+def viewed(array: Any, make: Callable[[Any], Any]) -> Any:
+    """`make(array)`, which a replay can repeat."""
+    view = make(array)
+    if view is not array and (noted := derivations.get()) is not None:
+        noted.append(Derivation(view, make, array, is_view=True))
+    return view
+
+
 def permuted(array: Any, order: tuple[int, ...]) -> Any:
     if list(order) == sorted(order):
         return array
-    return array.permute(order) if library_of(type(array)) == "torch" else array.transpose(order)
+    return viewed(
+        array, methodcaller("permute" if library_of(type(array)) == "torch" else "transpose", *order)
+    )
 
 
 def merged(array: Any, shape: tuple[int, ...]) -> Any:
     """A view in which neighbouring axes have become one. Their strides must allow it."""
     if array.shape == shape:
         return array
-    return opencl_arrays.merged(array, shape) if is_opencl(array) else array.reshape(shape)
+    if is_opencl(array):
+        return viewed(array, lambda x: opencl_arrays.merged(x, shape))
+    return viewed(array, methodcaller("reshape", *shape or [()]))

@@ -1,4 +1,4 @@
-"""Running Python code with each call of a kernel or program compiled and not made, or made and noted."""
+"""Running Python code with each call of a kernel or program compiled and not made."""
 
 from __future__ import annotations
 
@@ -22,17 +22,6 @@ def fill_cache(function: Callable[[], object], target: str | Chip | None) -> Non
     _dry_run(function, target, Dispatcher.cache)
 
 
-def watched(function: Callable[[], Any]) -> tuple[Any, list[tuple[tuple[Any, ...], Any]]]:
-    """What it returns, and each call that it made, with what that returned."""
-    choice, calls = targets.chosen.get(), list[tuple[tuple[Any, ...], Any]]()
-
-    def instead(dispatcher: Dispatcher, *call: Any) -> Any:
-        calls.append(((dispatcher, *call), _under(choice, lambda: dispatcher.call(*call))))
-        return calls[-1][1]
-
-    return _under(targets.Target("none", instead=instead), function), calls
-
-
 def _dry_run(function: Callable[[], object], target: str | Chip | None, make: Callable[..., T]) -> list[T]:
     """A program that returns numbers gives zeros."""
     choice, made = targets.chosen_or(target), list[T]()
@@ -42,11 +31,11 @@ def _dry_run(function: Callable[[], object], target: str | Chip | None, make: Ca
         zeros = (0,) * len(made[-1].host.results)
         return zeros if made[-1].host.returns_tuple else next(iter(zeros), None)
 
-    _under(targets.Target("none", instead=instead), function)
+    under(targets.Target("none", instead=instead), function)
     return made
 
 
-def _under(choice: targets.Target | None, function: Callable[[], Any]) -> Any:
+def under(choice: targets.Target | None, function: Callable[[], Any]) -> Any:
     token = targets.chosen.set(choice)
     try:
         return function()

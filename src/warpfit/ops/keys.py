@@ -15,7 +15,11 @@ def order_key(value: wf.Number, descending: wf.Bool = False) -> wf.Int:
     if dtype.is_float:
         bits, zero = wf.bitcast(value, unsigned), unsigned(_INFINITY[dtype])
         magnitude = bits & sign - 1
-        key = last if magnitude > zero else zero - magnitude if bits >= sign else zero + magnitude
+        if wf.this_chip.is_cpu:  # whose compiler would branch, and not vectorise
+            negative = -(bits >> dtype.bits - 1)
+            key = zero + ((magnitude ^ negative) - negative) | -unsigned(magnitude > zero)
+        else:
+            key = last if magnitude > zero else zero - magnitude if bits >= sign else zero + magnitude
     elif dtype == wf.bool_:
         key = last if value else unsigned(0)
     else:

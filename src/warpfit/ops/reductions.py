@@ -7,7 +7,7 @@ from typing import Any
 import warpfit as wf
 from warpfit.ops.arguments import EXAMPLES, Axis, Rows, array_operator, number_for, rows_of
 from warpfit.ops.device.monoids import Monoid
-from warpfit.ops.device.reduce import reduce_rows
+from warpfit.ops.device.reduce import reduce_columns, reduce_rows
 from warpfit.ops.keys import order_key
 from warpfit.ops.warp import Operator
 
@@ -59,4 +59,9 @@ def _reduce(rows: Rows, x: wf.Array, monoid: Monoid, extreme: str, out: wf.Array
         raise wf.ArgumentError(
             f"x has shape {tuple(x.shape)}, and an empty axis has no {extreme}; test for that first"
         )
-    rows.with_tile_unless_serial("reduce", partial(reduce_rows, rows.of(x), out, monoid))
+    beside = rows.neighbours_axis(x)
+    if beside is not None and x.shape[beside] > 1 and rows.length > 1:
+        columns = wf.moveaxis(rows.of(x), beside - (beside > rows.axis), -2)
+        reduce_columns(columns, wf.moveaxis(out, beside - (beside > rows.axis), -1), monoid)
+    else:
+        rows.with_tile_unless_serial("reduce", partial(reduce_rows, rows.of(x), out, monoid))

@@ -1,47 +1,84 @@
 """Totals of rows. A long row is cut into parts, and a second launch folds their totals in a fixed order."""
 
+import math
 from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.ops.block import total_of_warps
 from warpfit.ops.device.chunks import my_chunk
 from warpfit.ops.device.monoids import Monoid
-from warpfit.ops.device.rows import apart_from, position, row, row_count
+from warpfit.ops.device.rows import CPU_LANES, apart_from, each_row, position, row_count, total_of_lanes
 from warpfit.ops.tiles import Tile
 from warpfit.ops.warp import warp_reduce
 
 MOST_BLOCKS = 4096  # enough to even out the last wave, and few enough for one block to fold in a step
-CPU_PART = 1 << 14  # fixed, so that the result does not depend on the number of threads
-CPU_LANES = 64
+THREADS_TO_FILL = 1 << 18  # a GPU
+SHORTEST_PART = 32  # of a column
+# A CPU's parts are fixed, so that the result does not depend on the number of threads.
+CPU_PART, CPU_COLUMN_PART = 1 << 14, 1 << 10
+CPU_COLUMNS = 1024  # whose totals stay in the cache
+CPU_RUN = 256
 
 
 @wf.program
 def reduce_rows(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], tile: wf.Const[Tile | None]) -> None:
-    source, rows, n = apart_from([out], x), row_count(x), x.shape[-1]
-    dtype = wf.int64 if monoid.key else monoid.in_type_of(out)[1].dtype
+    """With no `tile`, each row is one thread's."""
+    rows, n = row_count(x), x.shape[-1]
     if tile is None:
         part_length = max(n, 1)
     elif wf.this_chip.is_cpu:
         part_length = CPU_PART
     else:
-        fitted = tile.fitted(max(x.dtype.itemsize, dtype.itemsize))
-        part_length = max(wf.ceil_div(n, max(MOST_BLOCKS // max(rows, 1), 1) * fitted.size), 1) * fitted.size
-    parts = max(wf.ceil_div(n, part_length), 1)
-    partials = wf.scratch(dtype, (*x.shape[:-1], wf.ceil_div(parts, 4) * 4 if parts > 1 else 0))
+        size = _fitted(tile, x, out, monoid).size
+        part_length = max(wf.ceil_div(n, max(MOST_BLOCKS // max(rows, 1), 1) * size), 1) * size
+    job = _job(x, out, monoid, part_length)
+    _fold(job, monoid, tile)
+    if tile is not None:
+        _fold_partials(job, monoid, tile)
 
-    def fold(
-        values: wf.Array, indexed: wf.Array | None, length: wf.Int, part_length: wf.Int, parts: wf.Int
-    ) -> None:
-        job = Job(values, indexed, out, partials, length, part_length, parts)
-        if tile is None or wf.this_chip.is_cpu:
-            reduce_serially(job, monoid, CPU_LANES if tile and monoid.commutative and not monoid.key else 1)
-        else:
-            reduce_tiles[rows * parts, fitted.threads](job, monoid, fitted.items)
 
-    fold(source, None, n, part_length, parts)
-    if tile is not None and parts > 1:
-        step = 1 if wf.this_chip.is_cpu else fitted.size
-        fold(partials, source if monoid.key else None, parts, wf.ceil_div(parts, step) * step, 1)
+@wf.program
+def reduce_columns(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid]) -> None:
+    """Likewise, where the rows lie side by side in memory, along the last axis but one."""
+    rows, n = row_count(x), x.shape[-1]
+    if not wf.this_chip.is_cpu:
+        parts = max(min(THREADS_TO_FILL // max(rows, 1), n // SHORTEST_PART), 1)
+        job = _job(x, out, monoid, max(wf.ceil_div(n, parts), 1))
+        reduce_abreast(job, monoid)
+    else:
+        job = _job(x, out, monoid, CPU_COLUMN_PART)
+        reduce_lines(job, monoid) if x.shape[-2] >= CPU_LANES // 2 else reduce_serially(job, monoid, True)
+    _fold_partials(job, monoid, Tile(256, 4))
+
+
+def _total_type(out: wf.Array, monoid: Monoid) -> wf.DType:
+    return wf.int64 if monoid.key else monoid.in_type_of(out)[1].dtype
+
+
+def _fitted(tile: Tile, x: wf.Array, out: wf.Array, monoid: Monoid) -> Tile:
+    return tile.fitted(max(x.dtype.itemsize, _total_type(out, monoid).itemsize))
+
+
+def _job(x: wf.Array, out: wf.Array, monoid: Monoid, part_length: wf.Int) -> "Job":
+    source, parts = apart_from([out], x), max(wf.ceil_div(x.shape[-1], part_length), 1)
+    shape = (*x.shape[:-1], wf.ceil_div(parts, 4) * 4 if parts > 1 else 0)
+    partials = wf.scratch(_total_type(out, monoid), shape)
+    return Job(source, None, out, partials, x.shape[-1], part_length, parts)
+
+
+def _fold(job: "Job", monoid: Monoid, tile: Tile | None) -> None:
+    if tile is None or wf.this_chip.is_cpu:
+        reduce_serially(job, monoid, tile is not None)
+    else:
+        fitted = _fitted(tile, job.values if job.indexed is None else job.indexed, job.out, monoid)
+        reduce_tiles[row_count(job.values) * job.parts, fitted.threads](job, monoid, fitted.items)
+
+
+def _fold_partials(job: "Job", monoid: Monoid, tile: Tile) -> None:
+    if job.parts > 1:
+        step = 1 if wf.this_chip.is_cpu else _fitted(tile, job.values, job.out, monoid).size
+        indexed, whole = job.values if monoid.key else None, wf.ceil_div(job.parts, step) * step
+        _fold(Job(job.partials, indexed, job.out, job.partials, job.parts, whole, 1), monoid, tile)
 
 
 class Job(NamedTuple):
@@ -62,19 +99,19 @@ class Job(NamedTuple):
             self.length if self.indexed is None else self.indexed.shape[-1],
         )
 
-    def term(self, monoid: Monoid, number: wf.Int, i: wf.Int, value: wf.Number) -> Any:
+    def term(self, monoid: Monoid, at: Any, i: wf.Int, value: wf.Number) -> Any:
         if not monoid.key:
             return self.algebra(monoid)[1].dtype(value)
         if self.indexed is None:
             return monoid.key(value), i
-        return monoid.key(row(self.indexed, number)[value]), int(value)
+        return monoid.key(self.indexed[at][value]), int(value)
 
-    def finish(self, monoid: Monoid, number: wf.Int, part: wf.Int, total: Any) -> None:
+    def finish(self, monoid: Monoid, at: Any, part: wf.Int, total: Any) -> None:
         result = total[1] if monoid.key else total
         if self.parts == 1:
-            self.out[position(self.out.shape, number)] = result
+            self.out[at] = result
         else:
-            row(self.partials, number)[part] = result
+            self.partials[at][part] = result
 
 
 def _first(left: tuple[wf.Int, wf.Int], right: tuple[wf.Int, wf.Int]) -> tuple[wf.Int, wf.Int]:
@@ -85,42 +122,114 @@ def _first(left: tuple[wf.Int, wf.Int], right: tuple[wf.Int, wf.Int]) -> tuple[w
 def reduce_tiles(job: Job, monoid: wf.Const[Monoid], items: wf.Const[int]) -> None:
     op, identity = job.algebra(monoid)
     number, part = divmod(wf.block_idx.x, job.parts)
-    tile_size, total = wf.block_dim.x * items, identity
+    at, tile_size, total = position(job.out.shape, number), wf.block_dim.x * items, identity
     end = min((part + 1) * job.part_length, job.length)
     for tile in range(part * job.part_length // tile_size, wf.ceil_div(end, tile_size)):
         chunk = my_chunk(job.length, tile, items, job.values.dtype.itemsize)
-        values, of_chunk = chunk.read(row(job.values, number)), identity
+        values, of_chunk = chunk.read(job.values[at]), identity
         for run in range(chunk.runs):
             of_run = identity
             for k in range(chunk.width):
                 if chunk.place(run, k) < job.length:
-                    of_run = op(of_run, job.term(monoid, number, chunk.place(run, k), values[run, k]))
+                    of_run = op(of_run, job.term(monoid, at, chunk.place(run, k), values[run, k]))
             of_chunk = op(of_chunk, of_run if monoid.commutative else warp_reduce(of_run, op))
         total = op(total, of_chunk if monoid.commutative else total_of_warps(of_chunk, op))
     if monoid.commutative:
         total = total_of_warps(warp_reduce(total, op), op)
     if wf.thread_idx.x == 0:
-        job.finish(monoid, number, part, total)
+        job.finish(monoid, at, part, total)
 
 
 @wf.kernel(checked=False)
-def reduce_serially(job: Job, monoid: wf.Const[Monoid], lanes: wf.Const[int]) -> None:
-    """With several `lanes` of totals, a C compiler can use vector instructions."""
-    op, identity = job.algebra(monoid)
+def reduce_abreast(job: Job, monoid: wf.Const[Monoid]) -> None:
+    """Parts are interleaved where their order is free, so that even a few columns fill a warp's loads."""
+    (op, identity), rows = job.algebra(monoid), max(row_count(job.values), 1)
     for task in wf.grid(row_count(job.values) * job.parts):
-        number, part = divmod(task, job.parts)
-        values, start = row(job.values, number), part * job.part_length
+        part, number = divmod(task, rows)
+        at, total = position(job.out.shape, number), identity
+        start, step = (part, max(job.parts, 1)) if monoid.commutative else (part * job.part_length, 1)
+        for i in range(start, min(start + job.part_length * step, job.length), step):
+            total = op(total, job.term(monoid, at, i, job.values[at][i]))
+        job.finish(monoid, at, part, total)
+
+
+@wf.kernel(checked=False)
+def reduce_serially(job: Job, monoid: wf.Const[Monoid], is_parted: wf.Const[bool]) -> None:
+    op, identity = job.algebra(monoid)
+
+    def reduce_part(at: Any, part: wf.Int) -> None:
+        values, start = job.values[at], part * job.part_length
         end, total = min(start + job.part_length, job.length), identity
-        if lanes > 1 and end - start >= lanes:
-            totals = wf.local(identity.dtype, lanes)
-            for k in range(lanes):
-                totals[k] = identity
-            while start + lanes <= end:
-                for k in range(lanes):
-                    totals[k] = op(totals[k], identity.dtype(values[start + k]))
-                start += lanes
-            for k in range(lanes):
-                total = op(total, totals[k])
+        if wf.this_chip.is_cpu and monoid.key and job.indexed is None:
+            start, end = _run_with_least_key(values, start, end, monoid.key)
+        elif wf.this_chip.is_cpu and monoid.commutative and not monoid.key and identity.dtype.is_float:
+            total, start = _total_in_vectors(values, start, end, monoid.op, identity)
         for i in range(start, end):
-            total = op(total, job.term(monoid, number, i, values[i]))
-        job.finish(monoid, number, part, total)
+            total = op(total, job.term(monoid, at, i, values[i]))
+        job.finish(monoid, at, part, total)
+
+    if is_parted:
+        for part, number in wf.grid(job.parts, row_count(job.values)):
+            reduce_part(position(job.out.shape, number), part)
+    else:
+        each_row(job.values, lambda at: reduce_part(at, 0))
+
+
+def _total_in_vectors(values: wf.Array, start: wf.Int, end: wf.Int, op: Any, identity: wf.Float) -> Any:
+    """The total of the whole vectors, and where they end. A C compiler may not reorder floats by itself."""
+    lanes = 4 * CPU_LANES // identity.dtype.itemsize
+    if end - start < lanes:
+        return identity, start
+
+    def plus(total: wf.Vector, k: int) -> wf.Vector:
+        return op(total, total.dtype(wf.load(values, start + k * lanes, lanes=lanes)))
+
+    totals = [wf.vector(*[identity] * lanes)] * 4  # several, so that no step waits for the last
+    while start + 4 * lanes <= end:
+        totals, start = [plus(x, k) for k, x in enumerate(totals)], start + 4 * lanes
+    total = op(op(*totals[:2]), op(*totals[2:]))
+    while start + lanes <= end:
+        total, start = plus(total, 0), start + lanes
+    return total_of_lanes(op, total), start
+
+
+def _run_with_least_key(values: wf.Array, start: wf.Int, end: wf.Int, key: Any) -> Any:
+    """The first short range that holds it. With no index to carry, the search is vectorised."""
+    unsigned = wf.uint64 if values.dtype.bits == 64 else wf.uint32
+    best, least = start, unsigned(unsigned.max)
+    for run in range(start, end if end - start > CPU_RUN else start, CPU_RUN):
+        of_run = least
+        for i in range(run, min(run + CPU_RUN, end)):
+            of_run = min(of_run, unsigned(key(values[i])))
+        if of_run < least:
+            best, least = run, of_run
+    return best, min(best + CPU_RUN, end)
+
+
+@wf.kernel(checked=False)
+def reduce_lines(job: Job, monoid: wf.Const[Monoid]) -> None:
+    """A CPU thread keeps the totals of many columns, and adds a line of memory to them at a time."""
+    (op, identity), (*outer, columns, _) = job.algebra(monoid), job.values.shape
+    for plane, part, piece in wf.grid(math.prod(outer), job.parts, wf.ceil_div(columns, CPU_COLUMNS)):
+        at, start = position(outer, plane), part * job.part_length
+        span = slice(piece * CPU_COLUMNS, (piece + 1) * CPU_COLUMNS)
+        values = job.values[(*at, span)]
+        totals = wf.local(identity[0].dtype if monoid.key else identity.dtype, CPU_COLUMNS)
+        places = wf.local(wf.uint16, CPU_COLUMNS)  # within the part
+        for k in range(len(values)):
+            totals[k], places[k] = identity[0] if monoid.key else identity, 0
+        for i in range(start, min(start + job.part_length, job.length)):
+            for k in range(len(values)):
+                if monoid.key:
+                    key = monoid.key(values[k, i])
+                    places[k] = wf.where(key < totals[k], wf.uint16(i - start), places[k])
+                    totals[k] = min(totals[k], key)
+                else:
+                    totals[k] = op(totals[k], identity.dtype(values[k, i]))
+        results, partials = job.out[(*at, span)], job.partials[(*at, span)]
+        for k in range(len(values)):
+            total = start + int(places[k]) if monoid.key else totals[k]
+            if job.parts == 1:
+                results[k] = total
+            else:
+                partials[k, part] = total

@@ -1,9 +1,13 @@
 """An array of any rank, as a list of the rows that run along its last axis."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import warpfit as wf
+
+CPU_LANES = 16
+MOST_CPU_WORKERS = 256  # that each have scratch of their own
 
 
 def row_count(x: wf.Array) -> wf.Int:
@@ -20,6 +24,35 @@ def position(shape: Any, number: wf.Int) -> Any:
 
 def row(x: Any, number: wf.Int) -> Any:
     return None if x is None else x[position(x.shape[:-1], number)]
+
+
+def each_row(x: wf.Array, visit: Callable[[Any], None]) -> None:
+    """In a kernel: shares out the rows, and gives `visit` the subscripts of each."""
+    if wf.this_chip.is_cpu and x.ndim > 2:  # a short row takes less time than to divide
+        for line, last in wf.grid(math.prod(x.shape[:-2]), x.shape[-2]):
+            visit((*position(x.shape[:-2], line), last))
+    else:
+        for number in wf.grid(row_count(x)):
+            visit(position(x.shape[:-1], number))
+
+
+def total_of_lanes(op: Callable[[Any, Any], Any], vector: wf.Vector) -> wf.Number:
+    """On a CPU, where each comparison of two lanes by themselves would be a branch that is mispredicted."""
+    for step in wf.unroll(range(1, len(vector).bit_length())):
+        vector = op(vector, wf.vector(*[vector[k ^ len(vector) >> step] for k in range(len(vector))]))
+    return vector[0]
+
+
+def workers_for(x: wf.Array) -> wf.Int:
+    return min(row_count(x), MOST_CPU_WORKERS) if wf.this_chip.is_cpu else row_count(x)
+
+
+def each_row_of(x: wf.Array, workers: wf.Int, visit: Callable[[wf.Int, Any], None]) -> None:
+    """Like `each_row`, but `visit` first gets a worker's number, which is no other thread's."""
+    share = wf.ceil_div(row_count(x), max(workers, 1))
+    for worker in wf.grid(workers):
+        for number in range(worker * share, min((worker + 1) * share, row_count(x))):
+            visit(worker, position(x.shape[:-1], number))
 
 
 @wf.kernel(checked=False)

@@ -7,7 +7,7 @@ from warpfit.ops.block import scan_of_warps
 from warpfit.ops.device.chunks import my_chunk
 from warpfit.ops.device.lookback import chain_tiles
 from warpfit.ops.device.monoids import Monoid
-from warpfit.ops.device.rows import apart_from, position, row, row_count
+from warpfit.ops.device.rows import CPU_LANES, apart_from, each_row, position, row, row_count
 from warpfit.ops.tiles import Tile
 from warpfit.ops.warp import warp_scan
 
@@ -80,10 +80,22 @@ def scan_serially(
     x: wf.Array, out: wf.Array, totals: wf.Array | None, monoid: wf.Const[Monoid], exclusive: wf.Const[bool]
 ) -> None:
     op, identity = monoid.in_type_of(out)
-    for number in wf.grid(row_count(x)):
-        values, results, total = row(x, number), row(out, number), identity
-        for i in range(len(values)):
+    # A CPU converts a vector of halves as quickly as it does one.
+    lanes = CPU_LANES if wf.this_chip.is_cpu and identity.dtype != out.dtype else 1
+
+    def scan_row(at: Any) -> None:
+        values, results, total = x[at], out[at], identity
+        whole, running = len(values) // lanes * lanes if lanes > 1 else 0, wf.local(identity.dtype, lanes)
+        for i in range(0, whole, lanes):
+            wf.store(running, 0, wf.load(values, i, lanes=lanes))
+            for k in range(lanes):
+                before, total = total, op(total, running[k])
+                running[k] = before if exclusive else total
+            wf.store(results, i, wf.load(running, 0, lanes=lanes))
+        for i in range(whole, len(values)):
             before, total = total, op(total, identity.dtype(values[i]))
             results[i] = before if exclusive else total
         if totals is not None:
-            totals[position(totals.shape, number)] = total
+            totals[at] = total
+
+    each_row(x, scan_row)

@@ -6,7 +6,7 @@ import warpfit as wf
 from warpfit.ops.bitonic import sort_items
 from warpfit.ops.block import widest_block
 from warpfit.ops.device.onesweep import Pairs, radix_sort
-from warpfit.ops.device.rows import apart_from, row, row_count
+from warpfit.ops.device.rows import apart_from, each_row_of, position, row, row_count, workers_for
 from warpfit.ops.device.serial_sort import sort_serially
 from warpfit.ops.keys import index_of, order_key, ranked
 from warpfit.ops.tiles import Tile
@@ -32,7 +32,7 @@ def sort_rows(
     wanted = Pairs(sorted_keys, sorted_values)
     given = Pairs(apart_from(wanted, keys), apart_from(wanted, values))
     if wf.this_chip.is_cpu or (tile is None and not has_room_for_short_rows()):
-        shape = (row_count(keys), 2, keys.shape[-1])
+        shape = (workers_for(keys), 2, keys.shape[-1])
         room = Pairs(wf.scratch(keys.dtype.unsigned, shape), wf.scratch(counter, shape))
         sort_rows_serially(given, wanted, descending, room)
     elif tile is None:
@@ -73,24 +73,25 @@ def sort_short_rows(given: Pairs, wanted: Pairs, descending: bool, row_bits: int
     for slot in range(t, SHORT.size, SHORT.threads):
         number, place = first_row + (slot >> row_bits), slot & (1 << row_bits) - 1
         if number < rows and place < (wanted.values if wanted.keys is None else wanted.keys).shape[-1]:
-            move(given, wanted, number, sources[slot], place)
+            move(given, wanted, position(given.keys.shape[:-1], number), sources[slot], place)
 
 
 @wf.kernel(checked=False)
 def sort_rows_serially(given: Pairs, wanted: Pairs, descending: bool, room: Pairs) -> None:
-    for number in wf.grid(row_count(given.keys)):
-        values, keys, order = row(given.keys, number), room.keys[number], room.values[number]
+    def sort_row(worker: wf.Int, at: Any) -> None:
+        values, keys, order = given.keys[at], room.keys[worker], room.values[worker]
         for i in range(len(values)):
             keys[0, i], order[0, i] = order_key(values[i], descending), i
         side = sort_serially(keys, order, len(values))
         for i in range(len(values)):
-            move(given, wanted, number, order[side, i], i)
+            move(given, wanted, at, order[side, i], i)
+
+    each_row_of(given.keys, len(room.keys), sort_row)
 
 
-def move(given: Pairs, wanted: Pairs, number: wf.Int, source: wf.Int, place: wf.Int) -> None:
+def move(given: Pairs, wanted: Pairs, at: Any, source: wf.Int, place: wf.Int) -> None:
+    """Within the row that has those subscripts."""
     if wanted.keys is not None:
-        row(wanted.keys, number)[place] = row(given.keys, number)[source]
+        wanted.keys[at][place] = given.keys[at][source]
     if wanted.values is not None:
-        row(wanted.values, number)[place] = (
-            source if given.values is None else row(given.values, number)[source]
-        )
+        wanted.values[at][place] = source if given.values is None else given.values[at][source]

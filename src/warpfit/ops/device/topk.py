@@ -12,7 +12,7 @@ from warpfit.ops.bitonic import block_sort, covering
 from warpfit.ops.block import block_scan, widest_block
 from warpfit.ops.cut import block_cut
 from warpfit.ops.device.onesweep import Pairs
-from warpfit.ops.device.rows import apart_from, copy, row, row_count
+from warpfit.ops.device.rows import apart_from, copy, each_row_of, position, row, row_count, workers_for
 from warpfit.ops.device.serial_sort import sort_serially
 from warpfit.ops.device.sort import has_room_for_short_rows, move, sort_in_blocks, sort_rows
 from warpfit.ops.keys import index_of, order_key, ranked
@@ -20,7 +20,8 @@ from warpfit.ops.tiles import Tile
 
 GROUP_BITS = 4
 GROUP = 1 << GROUP_BITS
-CPU_BATCH = 2048  # the fewest candidates that gather between two sorts
+CPU_BATCH = 3  # times k candidates gather between two sorts
+MOST_INSERTED = 32  # for a greater k, they gather
 
 
 @wf.program
@@ -38,7 +39,7 @@ def top_of_rows(
     given = Pairs(apart_from(wanted, x), None)
     if wf.this_chip.is_cpu:
         k = values.shape[-1]
-        shape = (row_count(x), 2, min(k + max(3 * k, CPU_BATCH), x.shape[-1]) + GROUP)
+        shape = (workers_for(x), 2, min(k + CPU_BATCH * k, x.shape[-1]) + GROUP)
         room = Pairs(wf.scratch(x.dtype.unsigned, shape), wf.scratch(counter, shape))
         top_serially(given, wanted, largest, room)
     elif tile is None and has_room_for_short_rows():
@@ -142,27 +143,56 @@ def descend(
     key = order_key(values[group], largest) if has_group and group < len(values) else keys.dtype.max
     slot = index_of(block_sort(ranked(key, t), covering(count)))
     if t < k:
-        move(given, wanted, number, chosen[slot], t)
+        move(given, wanted, position(given.keys.shape[:-1], number), chosen[slot], t)
 
 
 @wf.kernel(checked=False)
 def top_serially(given: Pairs, wanted: Pairs, largest: bool, room: Pairs) -> None:
-    """Gathers what beats the k-th best so far, and sorts whenever the room is full."""
     k = wanted.keys.shape[-1]
-    for number in wf.grid(row_count(given.keys)):
-        values, keys, order = row(given.keys, number), room.keys[number], room.values[number]
-        group_keys, groups = wf.local(keys.dtype, GROUP), wf.ceil_div(len(values), GROUP)
-        count, bounded, bound = 0, False, keys.dtype(0)
-        for group in range(groups):
-            read_group(values, group, largest, group_keys)
-            if not bounded or min(group_keys) < bound:
-                for i in range(min(GROUP, len(values) - group * GROUP)):
-                    keys[0, count], order[0, count] = group_keys[i], group * GROUP + i
-                    count += not bounded or group_keys[i] < bound
-            if count + GROUP > keys.shape[1] or group == groups - 1:
-                side = sort_serially(keys, order, count)
-                for i in range(k):
-                    keys[0, i], order[0, i] = keys[side, i], order[side, i]
-                count, bounded, bound = k, True, keys[0, k - 1]
+
+    def top_of_row(worker: wf.Int, at: Any) -> None:
+        values, keys, order = given.keys[at], room.keys[worker], room.values[worker]
+        if k <= MOST_INSERTED:
+            insert_the_best(values, largest, k, keys[0], order[0])
+        else:
+            gather_the_best(values, largest, k, keys, order)
         for i in range(k):
-            move(given, wanted, number, order[0, i], i)
+            move(given, wanted, at, order[0, i], i)
+
+    each_row_of(given.keys, len(room.keys), top_of_row)
+
+
+def insert_the_best(values: wf.Array, largest: wf.Bool, k: wf.Int, keys: wf.Array, order: wf.Array) -> None:
+    """Into a sorted list. Those of a group that beat its last are found together, which spares branches."""
+
+    def insert(key: wf.Int, i: wf.Int, place: wf.Int) -> None:
+        while place > 0 and key < keys[place - 1]:
+            keys[place], order[place], place = keys[place - 1], order[place - 1], place - 1
+        keys[place], order[place] = key, i
+
+    for i in range(k):
+        insert(order_key(values[i], largest), i, i)
+    for first in range(k, len(values), 32):
+        better = wf.uint32(0)
+        for i in range(min(32, len(values) - first)):
+            better |= wf.uint32(order_key(values[first + i], largest) < keys[k - 1]) << wf.uint32(i)
+        while better:
+            i, better = first + wf.trailing_zeros(better), better & better - 1
+            insert(order_key(values[i], largest), i, k)  # there is room for one more
+
+
+def gather_the_best(values: wf.Array, largest: wf.Bool, k: wf.Int, keys: wf.Array, order: wf.Array) -> None:
+    """Gathers what beats the k-th best so far, and sorts whenever the room is full."""
+    group_keys, groups = wf.local(keys.dtype, GROUP), wf.ceil_div(len(values), GROUP)
+    count, bounded, bound = 0, False, keys.dtype(0)
+    for group in range(groups):
+        read_group(values, group, largest, group_keys)
+        if not bounded or min(group_keys) < bound:
+            for i in range(min(GROUP, len(values) - group * GROUP)):
+                keys[0, count], order[0, count] = group_keys[i], group * GROUP + i
+                count += not bounded or group_keys[i] < bound
+        if count + GROUP > keys.shape[1] or group == groups - 1:
+            side = sort_serially(keys, order, count)
+            for i in range(k):
+                keys[0, i], order[0, i] = keys[side, i], order[side, i]
+            count, bounded, bound = k, True, keys[0, k - 1]
