@@ -177,7 +177,10 @@ class CPrinter(SoftHalves, StatementPrinter):
                 self.helper(name, type, {"a": value.type}, lambda: self.halves_converted(type, value.type))
                 return self.call(type, name, [value])
             case n.Apply(op=Op.SELECT, args=(mask, chosen, other)) if mask.type.lanes > 1:
-                return self.call(type, self.blend(type), [mask, chosen, other])
+                if isinstance(mask, n.Apply) and mask.op in n.COMPARISONS and mask.args[0].type.bits == 64:
+                    wide = self.comparison(mask.op, *mask.args)  # which need not be narrowed on the way
+                    mask = Code(t.int64.with_lanes(type.lanes), wide.text, wide.level)
+                return self.call(type, self.blend(type, mask.type), [mask, chosen, other])
             case n.Apply(op=Op.SELECT):
                 return self.apply(node)
             case n.Apply(op=Op.AND | Op.OR | Op.XOR as op, args=args):
@@ -242,7 +245,7 @@ class CPrinter(SoftHalves, StatementPrinter):
         words = dict(zip(("source", "result", "instruction"), sides, strict=True))
         return _BY_INSTRUCTION.format(**names, **words, lanes=lanes, otherwise=body)
 
-    def blend(self, type: DType) -> str:
+    def blend(self, type: DType, mask: DType) -> str:
         def body() -> str:
             bits = self.type(_held_as(type).unsigned)
             return (
@@ -250,12 +253,8 @@ class CPrinter(SoftHalves, StatementPrinter):
                 f"return ({self.type(type)})((chosen & ({bits})a) | (~chosen & ({bits})b));"
             )
 
-        return self.helper(
-            f"wf_where_{tag(type)}",
-            type,
-            {"mask": t.bool_.with_lanes(type.lanes), "a": type, "b": type},
-            body,
-        )
+        name = f"wf_where_{tag(type)}" + "_by_wide" * (mask.kind != "bool")
+        return self.helper(name, type, {"mask": mask, "a": type, "b": type}, body)
 
 
 def _held_as(type: DType) -> DType:

@@ -172,7 +172,7 @@ def reduce_serially(job: Job, monoid: wf.Const[Monoid], is_parted: wf.Const[bool
         for part, number in wf.grid(job.parts, row_count(job.values)):
             reduce_part(position(job.out.shape, number), part)
     else:
-        each_row(job.values, lambda at: reduce_part(at, 0))
+        each_row(job.values, lambda _, at: reduce_part(at, 0))
 
 
 def _total_in_vectors(values: wf.Array, start: wf.Int, end: wf.Int, op: Any, identity: wf.Float) -> Any:

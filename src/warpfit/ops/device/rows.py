@@ -26,14 +26,23 @@ def row(x: Any, number: wf.Int) -> Any:
     return None if x is None else x[position(x.shape[:-1], number)]
 
 
-def each_row(x: wf.Array, visit: Callable[[Any], None]) -> None:
-    """In a kernel: shares out the rows, and gives `visit` the subscripts of each."""
-    if wf.this_chip.is_cpu and x.ndim > 2:  # a short row takes less time than to divide
-        for line, last in wf.grid(math.prod(x.shape[:-2]), x.shape[-2]):
-            visit((*position(x.shape[:-2], line), last))
-    else:
-        for number in wf.grid(row_count(x)):
-            visit(position(x.shape[:-1], number))
+def workers_for(x: wf.Array) -> wf.Int:
+    return min(row_count(x), MOST_CPU_WORKERS) if wf.this_chip.is_cpu else row_count(x)
+
+
+def each_row(x: wf.Array, visit: Callable[[wf.Int, Any], None]) -> None:
+    """In a kernel. `visit` gets a worker's number, which is no other thread's, and a row's subscripts."""
+    rows, line = row_count(x), max(x.shape[-2], 1) if x.ndim > 1 else 1
+    for worker in wf.grid(workers_for(x)):
+        if not wf.this_chip.is_cpu or x.ndim == 1:
+            visit(worker, position(x.shape[:-1], worker))
+            continue
+        start, stop = [min(k * wf.ceil_div(rows, MOST_CPU_WORKERS), rows) for k in (worker, worker + 1)]
+        while start < stop:  # a line at a time, since a short row takes less time than a division
+            *outer, first = position(x.shape[:-1], start)
+            for last in range(first, min(line, first + stop - start)):
+                visit(worker, (*outer, last))
+            start += max(line - first, 1)
 
 
 def total_of_lanes(op: Callable[[Any, Any], Any], vector: wf.Vector) -> wf.Number:
@@ -41,18 +50,6 @@ def total_of_lanes(op: Callable[[Any, Any], Any], vector: wf.Vector) -> wf.Numbe
     for step in wf.unroll(range(1, len(vector).bit_length())):
         vector = op(vector, wf.vector(*[vector[k ^ len(vector) >> step] for k in range(len(vector))]))
     return vector[0]
-
-
-def workers_for(x: wf.Array) -> wf.Int:
-    return min(row_count(x), MOST_CPU_WORKERS) if wf.this_chip.is_cpu else row_count(x)
-
-
-def each_row_of(x: wf.Array, workers: wf.Int, visit: Callable[[wf.Int, Any], None]) -> None:
-    """Like `each_row`, but `visit` first gets a worker's number, which is no other thread's."""
-    share = wf.ceil_div(row_count(x), max(workers, 1))
-    for worker in wf.grid(workers):
-        for number in range(worker * share, min((worker + 1) * share, row_count(x))):
-            visit(worker, position(x.shape[:-1], number))
 
 
 @wf.kernel(checked=False)

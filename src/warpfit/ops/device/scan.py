@@ -83,7 +83,7 @@ def scan_serially(
     # A CPU converts a vector of halves as quickly as it does one.
     lanes = CPU_LANES if wf.this_chip.is_cpu and identity.dtype != out.dtype else 1
 
-    def scan_row(at: Any) -> None:
+    def scan_row(_: wf.Int, at: Any) -> None:
         values, results, total = x[at], out[at], identity
         whole, running = len(values) // lanes * lanes if lanes > 1 else 0, wf.local(identity.dtype, lanes)
         for i in range(0, whole, lanes):

@@ -6,7 +6,7 @@ import warpfit as wf
 from warpfit.ops.bitonic import sort_items
 from warpfit.ops.block import widest_block
 from warpfit.ops.device.onesweep import Pairs, radix_sort
-from warpfit.ops.device.rows import apart_from, each_row_of, position, row, row_count, workers_for
+from warpfit.ops.device.rows import apart_from, each_row, position, row, row_count, workers_for
 from warpfit.ops.device.serial_sort import sort_serially
 from warpfit.ops.keys import index_of, order_key, ranked
 from warpfit.ops.tiles import Tile
@@ -86,7 +86,7 @@ def sort_rows_serially(given: Pairs, wanted: Pairs, descending: bool, room: Pair
         for i in range(len(values)):
             move(given, wanted, at, order[side, i], i)
 
-    each_row_of(given.keys, len(room.keys), sort_row)
+    each_row(given.keys, sort_row)
 
 
 def move(given: Pairs, wanted: Pairs, at: Any, source: wf.Int, place: wf.Int) -> None:

@@ -12,7 +12,7 @@ from warpfit.ops.bitonic import block_sort, covering
 from warpfit.ops.block import block_scan, widest_block
 from warpfit.ops.cut import block_cut
 from warpfit.ops.device.onesweep import Pairs
-from warpfit.ops.device.rows import apart_from, copy, each_row_of, position, row, row_count, workers_for
+from warpfit.ops.device.rows import apart_from, copy, each_row, position, row, row_count, workers_for
 from warpfit.ops.device.serial_sort import sort_serially
 from warpfit.ops.device.sort import has_room_for_short_rows, move, sort_in_blocks, sort_rows
 from warpfit.ops.keys import index_of, order_key, ranked
@@ -159,7 +159,7 @@ def top_serially(given: Pairs, wanted: Pairs, largest: bool, room: Pairs) -> Non
         for i in range(k):
             move(given, wanted, at, order[0, i], i)
 
-    each_row_of(given.keys, len(room.keys), top_of_row)
+    each_row(given.keys, top_of_row)
 
 
 def insert_the_best(values: wf.Array, largest: wf.Bool, k: wf.Int, keys: wf.Array, order: wf.Array) -> None:

@@ -31,8 +31,9 @@ def suppress_in_parts(given: Candidates, kept: Kept, padded: bool) -> None:
     )
     sorting, shelves = sorting_for(given.scores, 2, n), shelves_for(given, n + parts * LANES)
     deal[1](given, dealt, kept.owners)
-    suppress_parts(given, dealt, sorting, shelves, wf.scratch(wf.uint32, n), kept)
-    collect[1](given.scores, dealt.is_kept, sorting, kept, padded)
+    suppress_parts(given, dealt, sorting, shelves, wf.scratch(wf.uint32, n), kept, padded)
+    if given.labels is not None:
+        collect[1](given.scores, dealt.is_kept, sorting, kept, padded)
 
 
 @wf.kernel(block=1, checked=False)
@@ -66,13 +67,21 @@ def deal(given: Candidates, dealt: Deal, owners: wf.Array | None) -> None:
 
 @wf.kernel(checked=False)
 def suppress_parts(
-    given: Candidates, dealt: Deal, sortings: Sorting, shelves: Shelves, by_place: wf.Array, kept: Kept
+    given: Candidates,
+    dealt: Deal,
+    sortings: Sorting,
+    shelves: Shelves,
+    by_place: wf.Array,
+    kept: Kept,
+    padded: wf.Const[bool],
 ) -> None:
     for part in wf.grid(len(dealt.starts) - 2):
         start, stop = dealt.starts[part], dealt.starts[part + 1]
         sorting = Sorting(sortings.keys[:, start:stop], sortings.values[:, start:stop])
         room = start + part * LANES, by_place[start:stop]
-        _suppress_part(given, dealt.sources[start:stop], sorting, shelves, *room, dealt.is_kept, kept)
+        total = _suppress_part(given, dealt.sources[start:stop], sorting, shelves, *room, dealt.is_kept, kept)
+        if given.labels is None:
+            finish(kept, total, padded)
 
 
 def _suppress_part(
@@ -84,7 +93,7 @@ def _suppress_part(
     by_place: wf.Array,
     is_kept: wf.Array,
     kept: Kept,
-) -> None:
+) -> wf.Int:
     def placed(i: wf.Int, place: wf.Int) -> None:
         by_place[place] = sources[i]
         sorting.put(i, given.scores[sources[i]], place)
@@ -99,9 +108,13 @@ def _suppress_part(
         if total == len(kept.indices):
             break
         if not table.is_struck_out(place):
-            is_kept[by_place[place]] = True
+            if given.labels is None:  # the only part, whose order is the answer's
+                kept.indices[total] = by_place[place]
+            else:
+                is_kept[by_place[place]] = True
             table.keep(place, None if kept.owners is None else name_owner)
             total += 1
+    return total
 
 
 @wf.kernel(block=1, checked=False)
