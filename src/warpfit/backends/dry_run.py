@@ -15,8 +15,8 @@ class _Dim3(ctypes.Structure):
     _fields_ = tuple((axis, c_int) for axis in "xyz")
 
 
-# Of a wf_checker, which starts with a wf_device. Host code that was compiled for the checker calls both.
-_SLOTS, _LAUNCH_SLOT, _RESIDENT_SLOT = 15, 2, 3
+# Ample for a wf_checker, which starts with a wf_device. The checker's host code calls both.
+_SLOTS, _LAUNCH_SLOT, _RESIDENT_SLOT = 64, 2, 3
 _Launch = CFUNCTYPE(c_int, c_void_p, c_void_p, _Dim3, _Dim3, c_longlong, c_void_p)
 _Resident = CFUNCTYPE(c_int, c_void_p, c_void_p, c_longlong)
 
