@@ -61,7 +61,8 @@ def test_it_runs_with_no_extras_and_with_no_compiler(way, wheel, tmp_path):
     assert suppresses(programs, tmp_path)
     assert re.fullmatch(r"warpfit, version [\d.]+\n", run(programs / "warpfit", "--version", folder=tmp_path))
 
-    bare = {"PATH": str(programs)}
+    assert suppresses(programs, tmp_path, PATH=str(programs))  # from the cache
+    bare = {"PATH": str(programs), "WARPFIT_CACHE_DIR": str(tmp_path / "empty")}
     assert "warpfit[cc]" in run(programs / "warpfit", "nms", DATA / "demo.npz", folder=tmp_path, **bare)
     install(f"warpfit[cc] @ {origin}", tmp_path)
     assert suppresses(programs, tmp_path, **bare)

@@ -1,5 +1,6 @@
 import functools
 import os
+import platform
 import signal
 from pathlib import Path
 
@@ -43,6 +44,22 @@ def test_the_key_tells_c_compilers_apart(monkeypatch):
     for answer in (1, 2):
         monkeypatch.setenv("CC", f"cc -DANSWER={answer}")
         assert cc.load_library(cc.compile_library(source)).answer() == answer
+
+
+def test_a_filled_cache_needs_no_compiler(tmp_path):
+    code = "print(counts_up(1000), wf.sum(np.ones(3)))"
+    assert scripts.run(tmp_path, code) == scripts.run(tmp_path, code, PATH="/nonexistent") == ["True", "3.0"]
+
+
+def test_only_a_cpus_kernels_go_by_the_processor_and_not_if_cc_names_one(monkeypatch):
+    baseline = "armv8-a" if platform.machine() == "aarch64" else "x86-64"
+    for command, entries in [("cc", 3), (f"cc -march={baseline}", 5)]:
+        monkeypatch.setenv("CC", command)
+        for features in (["old"], ["new"]):
+            monkeypatch.setattr(cc, "_processor_features", features.copy)
+            cc.compile_library("int host;")
+            cc.compile_for_this_processor("int kernel;")
+        assert len(cache.entries()) == entries
 
 
 def test_a_compiler_named_with_a_stray_quote(monkeypatch):

@@ -50,7 +50,7 @@ def test_the_grid_shown_for_the_host_is_the_one_that_runs(name):
 
 
 def test_a_compilers_refusal_of_emitted_source_says_what_to_do():
-    with pytest.raises(wf.TargetError, match=r"(?s)for sm_90\. This is a bug.*report the kernel.*nonsense"):
+    with pytest.raises(wf.TargetError, match=r"(?s)for sm_90\..* this is a bug.*report the kernel.*nonsense"):
         nvrtc.compile_cubin("nonsense", "sm_90")
 
 
@@ -123,7 +123,9 @@ def test_the_environment_names_a_target(tmp_path):
 
 
 def test_no_c_compiler(tmp_path):
-    assert "needs a C compiler, and no-such-cc was not found" in run(tmp_path, "fill(x)", CC="no-such-cc")
+    assert "for what its cache lacks, and no-such-cc was not found" in run(
+        tmp_path, "fill(x)", CC="no-such-cc"
+    )
 
 
 def test_no_nvrtc(tmp_path):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,6 +13,7 @@ import uuid
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 from warpfit import emit
@@ -20,7 +23,7 @@ from warpfit.files import temporary_folder
 
 _HEADER_DIRECTORIES = (Path(emit.__file__).parent, Path(__file__).with_name("native"))
 _FLAGS = (
-    "-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-march=native",
+    "-std=gnu11", "-shared", "-fPIC", "-pipe", "-w",
     "-ffp-contract=off",  # every target must round alike
     "-fno-strict-aliasing",  # arguments of different dtypes may overlap
     "-fno-math-errno", "-fno-trapping-math",  # nothing reads either, and they keep loops from vectorising
@@ -28,13 +31,24 @@ _FLAGS = (
 
 
 def compiler() -> list[str]:
-    return list(_compiler(os.environ.get("CC", ""))[0])
+    named = os.environ.get("CC", "")
+    try:
+        command = shlex.split(named) or _default_compiler()
+    except ValueError as error:
+        raise TargetError(f"CC is {named!r}, which is not a command ({error}); mend or unset it") from None
+    if not shutil.which(command[0]):
+        raise TargetError(
+            f"warpfit needs a C compiler for what its cache lacks, and {command[0]} was not found; install "
+            "gcc or clang (apt install gcc), or pip install 'warpfit[cc]', or name one in the variable CC"
+        )
+    return command
 
 
 def compile_library(source: str, *flags: str, depends_on: Sequence[str] = ()) -> bytes:
-    command, identity = _compiler(os.environ.get("CC", ""))
+    """The key asks nothing of the compiler, so a cache that has been filled needs none."""
 
     def build() -> bytes:
+        command = compiler()
         with temporary_folder() as folder:
             library = Path(folder, "library.so")
             # The very text that is in the key, even if warpfit has been upgraded since it was read.
@@ -45,9 +59,15 @@ def compile_library(source: str, *flags: str, depends_on: Sequence[str] = ()) ->
             )
             return library.read_bytes()
 
-    return cached(
-        ("cc", *command, identity, *_FLAGS, *flags, *depends_on, *_headers().values(), source), build
-    )
+    system = os.environ.get("CC", ""), platform.machine(), *platform.libc_ver()
+    return cached(("cc", *system, *_FLAGS, *flags, *depends_on, *_headers().values(), source), build)
+
+
+def compile_for_this_processor(source: str, *flags: str) -> bytes:
+    """Or for the one that CC names."""
+    if re.search("-m(arch|cpu)=(?!native)", os.environ.get("CC", "")):
+        return compile_library(source, *flags)
+    return compile_library(source, "-march=native", *flags, depends_on=_processor_features())
 
 
 @cache
@@ -87,18 +107,9 @@ def _headers() -> dict[str, str]:
 
 
 @cache
-def _compiler(named: str) -> tuple[list[str], str]:
-    """Its command, and its predefined macros, which tell its version and what this processor has."""
-    try:
-        command = shlex.split(named) or _default_compiler()
-    except ValueError as error:
-        raise TargetError(f"CC is {named!r}, which is not a command ({error}); mend or unset it") from None
-    if not shutil.which(command[0]):
-        raise TargetError(
-            f"warpfit needs a C compiler, and {command[0]} was not found; install gcc or clang "
-            "(apt install gcc), or pip install 'warpfit[cc]', or name one in the variable CC"
-        )
-    return command, _run([*command, "-march=native", "-dM", "-E", "-x", "c", "-"], "")
+def _processor_features() -> list[str]:
+    with Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
+        return [x for x in takewhile(str.strip, lines) if x.startswith(("flags", "Features", "isa"))]
 
 
 def _default_compiler() -> list[str]:

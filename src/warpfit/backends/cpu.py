@@ -28,7 +28,7 @@ class CpuBackend:
         resources = (
             Resources(0, kernel.static_shared_bytes, max_threads=kernel.threads) for kernel in kernels
         )
-        return Binary(cc.compile_library(source, self.optimisation), tuple(resources))
+        return Binary(cc.compile_for_this_processor(source, self.optimisation), tuple(resources))
 
     def load(self, binary: Binary, kernels: Sequence[Entry]) -> list[LoadedKernel]:
         library = cc.load_library(binary.image)
