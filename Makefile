@@ -1,6 +1,7 @@
 # Every target sets itself up. It needs Python 3.10 or later and a C compiler.
 PYTHON ?= python3
-FRAMEWORKS ?= torch==2.14.1 torchvision==0.29.1 jax distributed onnx onnxruntime
+FRAMEWORKS ?= torch==2.14.1 torchvision==0.29.1 jax distributed onnx onnxruntime onnxscript ninja
+PATCHED ?= ultralytics==8.4.190 sahi==0.12.8 supervision==0.34.3 'transformers>=5,<6'
 
 # OpenCL's tests run on the PoCL that micromamba fetches. Without it they run on the machine's own runtime,
 # or are skipped. PyPI's PoCL will not do: it cannot compile for recent processors.
@@ -41,12 +42,14 @@ bench: .venv-all/peers-installed
 # Apart from .venv because PyTorch brings CUDA 13, which no longer compiles for the oldest chips.
 .venv-all/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-all
-	.venv-all/bin/python -m pip install --quiet -e '.[dev,cu13,hip,opencl,plot]' $(FRAMEWORKS)
+	.venv-all/bin/python -m pip install --quiet -e '.[dev,cu13,hip,opencl,plot]' $(FRAMEWORKS) $(PATCHED) wheel 'setuptools<80'
+	# They ask for the OpenCV that needs a display's libraries.
+	.venv-all/bin/python -m pip install --quiet --no-deps --force-reinstall opencv-python-headless
+	.venv-all/bin/python -m pip download --quiet --no-deps --no-binary mmcv --no-build-isolation --dest build mmcv==2.2.0
+	tar -xzf build/mmcv-2.2.0.tar.gz -C build
 	touch $@
 
 .venv-all/peers-installed: .venv-all/installed
-	.venv-all/bin/python -m pip install --quiet cupy-cuda13x lsnms powerboxes sahi wheel 'setuptools<80'
+	.venv-all/bin/python -m pip install --quiet cupy-cuda13x lsnms powerboxes
 	.venv-all/bin/python -m pip install --quiet --no-deps --ignore-requires-python deformops==3.0.1
-	.venv-all/bin/python -m pip download --quiet --no-deps --no-binary mmcv --no-build-isolation --dest build mmcv==2.2.0
-	tar -xzf build/mmcv-2.2.0.tar.gz -C build
 	touch $@

@@ -10,11 +10,11 @@ BENCHMARKS = {
     "cuda": (
         "nms", "nms_hard", "oriented", "growth", "head", "exported", "drop_in", "primitives", "fuse",
         "opencl", "call_overhead", "first_call", "launches", "checks", "beside_cuda", "tensor_cores",
-        "sampling", "attention", "sweep",
+        "sampling", "attention", "sweep", "patched",
     ),
     "cpu": (
         "nms_cpu", "oriented", "growth", "head", "primitives", "fuse", "drop_in", "checks", "sampling",
-        "sweep",
+        "sweep", "patched",
     ),
 }  # fmt: skip
 HERE = Path(__file__).parent

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import peer_models
 from detections import LISTS, greedy_detections, greedy_nms, load_list, plain_soft_nms
 from everyday import CASES
 from hard_lists import HARD, hard_list
@@ -21,7 +22,7 @@ from shapes import ORIENTED, load_oriented, options_for
 
 __all__ = [  # from the tests
     "CASES", "HARD", "LISTS", "ORIENTED", "greedy_detections", "greedy_nms", "hard_list", "load_list",
-    "load_oriented", "options_for", "plain_soft_nms",
+    "load_oriented", "options_for", "peer_models", "plain_soft_nms",
 ]  # fmt: skip
 
 

@@ -56,9 +56,7 @@ LARGE = [pytest.mark.frameworks, pytest.mark.slow]
 def test_the_examples_run(page, tmp_path, monkeypatch):
     script, file = script_of(page), tmp_path / f"{page.stem}_examples.py"
     for framework in frameworks_of(page):
-        module = pytest.importorskip(framework)
-        if framework == "torchvision":  # so that the example's swap is undone
-            monkeypatch.setattr(module.ops.boxes, "batched_nms", module.ops.boxes.batched_nms)
+        pytest.importorskip(framework)
     if "import pyopencl" in script:
         skip_without_opencl()
     if "MI300X" in script:

@@ -2,6 +2,7 @@
 
 from . import matrix as matrix, random as random
 from .checking.subjects import check as check
+from .compat.patching import Patch as Patch, patch as patch
 from .derived.operators import Operator as Operator, Plan as Plan, operator as operator
 from .derived.portable import (
     dtype_of as dtype_of,

@@ -66,13 +66,55 @@ def test_defaults_halves_and_empty_heads():
     assert_array_equal(found[1], plain(prediction[1])[0])
 
 
+def test_max_det_is_the_seventh_argument():
+    assert len(non_max_suppression(random_prediction(), 0.25, 0.45, None, False, False, 3)[0]) == 3
+
+
+def test_an_end_to_end_head_is_only_filtered(target):
+    rows = random_prediction(classes=2, extra=2, anchors=50).swapaxes(1, 2).copy()
+    rows[..., 5] = np.arange(50) % 4
+    found, places = non_max_suppression(rows, 0.3, classes=[1, 3], max_det=9, end2end=True, return_idxs=True)
+    for image, given in enumerate(rows):
+        expected = np.flatnonzero((given[:, 4] > np.float32(0.3)) & (given[:, 5] % 2 == 1))[:9]
+        assert_array_equal(places[image], expected)
+        assert_array_equal(found[image], given[expected], strict=True)
+    assert_array_equal(non_max_suppression(rows[..., :6])[0], rows[0, rows[0, :, 4] > 0.25, :6])
+
+
+def probiou(boxes):
+    """From the Bhattacharyya distance of each pair of Gaussians, by linear algebra."""
+    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+    axes = np.stack([np.c_[cos, sin] * boxes[:, 2:3], np.c_[-sin, cos] * boxes[:, 3:4]], 2)
+    each = axes @ axes.swapaxes(1, 2) / 12
+    mean, apart, sizes = (each[:, None] + each) / 2, boxes[:, None, :2] - boxes[:, :2], np.linalg.det(each)
+    distance = np.einsum("abi,abij,abj->ab", apart, np.linalg.inv(mean), apart) / 8
+    distance += np.log(np.linalg.det(mean) / np.sqrt(np.outer(sizes, sizes))) / 2
+    return 1 - np.sqrt(np.maximum(1 - np.exp(-distance), 0))
+
+
+@pytest.mark.parametrize("anchors", [150, pytest.param(900, marks=[pytest.mark.slow, pytest.mark.unchecked])])
+def test_in_an_oriented_head_a_box_that_is_dropped_still_suppresses(target, anchors):
+    prediction = random_prediction(classes=2, extra=1, anchors=anchors)
+    prediction[:, 2:4] = prediction[:, 2:4] / 4 + 2
+    found, sources = non_max_suppression(prediction, nc=2, rotated=True, max_det=90, return_idxs=True)
+    for image, channels in enumerate(prediction):
+        rows, ranked = plain(channels, iou_thres=1, nc=2, max_det=None)
+        rows[:, :4] = channels[:4, ranked].T
+        matches = (probiou(rows[:, [0, 1, 2, 3, 6]].astype(float)) > 0.45) & (rows[:, 5:6] == rows[:, 5])
+        keep = np.flatnonzero(~np.triu(matches, 1).any(0))
+        assert not np.triu(matches, 1)[keep].any(0)[np.setdiff1d(range(len(rows)), keep)].all()
+        assert_array_equal(sources[image], ranked[keep[:90]])
+        assert_array_equal(found[image], rows[keep[:90]], strict=True)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"rotated": True}, "rotated is not supported"),
-        ({"end2end": True}, "end2end is not supported"),
+        ({"rotated": True}, "pass their number as nc"),
+        ({"end2end": True, "prediction": np.ones((1, 9, 5))}, r"pass \(batch, boxes, 6 \+ extra\)"),
         ({"labels": [np.ones((1, 5))]}, "labels is not supported"),
-        ({"prediction": np.ones((1, 300, 6))}, "like an end2end model's"),
+        ({"prediction": np.ones((1, 6000, 85))}, "like YOLOv5's"),
+        ({"prediction": np.ones((1, 1000, 85)), "nc": 80}, "like YOLOv5's"),
         ({"prediction": np.ones((84, 100))}, r"pass \(batch, 4 \+ classes \+ extra, anchors\)"),
         ({"nc": 9}, r"pass \(batch, 4 \+ 9 \+ extra"),
         ({"conf_thres": 25}, r"conf_thres is 25, but a score lies in \[0, 1\]"),

@@ -6,15 +6,19 @@ import numpy as np
 
 import warpfit as wf
 from warpfit.compat.arguments import EXAMPLES
-from warpfit.compat.device.yolo import detect_rows
+from warpfit.compat.device.yolo import FastNms, choose_confident, detect_rows, gather
 from warpfit.derived.door import adapter
 from warpfit.derived.parameters import integer
 from warpfit.errors import ArgumentError
-from warpfit.jit.arrays import dtype_of, empty_like, from_host, library_of, permuted, to_numpy
+from warpfit.jit.arrays import dtype_of, empty_like, from_host, library_of, merged, permuted, to_numpy
 from warpfit.vision.arguments import check_score_count, float_type, fraction, limit
 from warpfit.vision.device.batch import keeps_many
+from warpfit.vision.device.sizes import PROGRAMS, by_size
 
 __all__ = ["non_max_suppression"]
+
+FEWEST_ANCHORS = 200  # more channels than this, and than there are anchors, are most likely the anchors
+ORIENTED = FastNms("cxcywha", "probiou")
 
 
 @adapter("prediction=T[2,84,900]", EXAMPLES)
@@ -25,7 +29,6 @@ def non_max_suppression(
     classes: Any = None,
     agnostic: bool = False,
     multi_label: bool = False,
-    labels: Any = (),
     max_det: int = 300,
     nc: int = 0,
     max_time_img: Any = 0.05,
@@ -35,55 +38,100 @@ def non_max_suppression(
     end2end: bool = False,
     return_idxs: bool = False,
     *,
+    labels: Any = (),
     in_place: bool = True,
 ) -> Any:
     """For each image of a (B, 4 + nc + extra, A) head, rows of x1, y1, x2, y2, score, class and the extras.
 
-    With `return_idxs`, also each image's anchors. `max_time_img`, `max_wh` and `in_place` have no effect:
-    there is no time limit or class offset, and the input is never changed.
+    If `rotated`, boxes stay cx, cy, width and height, and the last extra is the angle. An `end2end` head is
+    (B, N, 6 + extra), and is only filtered. With `return_idxs`, it also gives each image's anchors.
     """
-    if (
-        isinstance(prediction, (list, tuple)) and prediction
-    ):  # a model in validation gives its loss's inputs too
+    if isinstance(prediction, (list, tuple)) and prediction:  # in validation, the loss's inputs follow
         prediction = prediction[0]
-    has_labels = labels is not None and any(map(len, labels))
-    for name, is_set in (("labels", has_labels), ("rotated", rotated), ("end2end", end2end)):
-        if is_set:
-            raise ArgumentError(
-                f"{name} is not supported; leave it out, or use Ultralytics' own function for it"
-            )
+    if labels is not None and any(map(len, labels)):
+        raise ArgumentError("labels is not supported; leave it out, or use Ultralytics' own function for it")
     dtype_of("prediction", prediction)
-    real = wf.float64 if float_type("prediction", prediction) is wf.float64 else wf.float32
-    nc = _count_classes(tuple(prediction.shape), limit("nc", nc))
-    images, channels, anchors = prediction.shape
-    room = min(limit("max_det", max_det), anchors * nc)
-    options = fraction("conf_thres", conf_thres, "a score"), fraction("iou_thres", iou_thres), agnostic
-    is_wanted = None if classes is None else from_host(prediction, np.isin(np.arange(nc), _listed(classes)))
-
-    count, rows = (
-        empty_like(prediction, images, wf.int64),
-        empty_like(prediction, (images, room, channels - nc + 2), real),
-    )
-    sources = empty_like(prediction, (images, room), wf.int64) if return_idxs else None
-    detect_rows(
-        permuted(prediction, (0, 2, 1)), nc, *options, min(limit("max_nms", max_nms), anchors * nc),
-        is_wanted, count, rows, sources, multi_label, keeps_many(room),
-    )  # fmt: skip
+    float_type("prediction", prediction)
+    floor, most = fraction("conf_thres", conf_thres, "a score"), limit("max_det", max_det)
+    wanted, iou = None if classes is None else _listed(classes), fraction("iou_thres", iou_thres)
+    if end2end or (prediction.shape[-1:] == (6,) and not nc):
+        count, rows, anchors = _confident(prediction, floor, wanted, most)
+    else:
+        nc = _count_classes(tuple(prediction.shape), limit("nc", nc), rotated)
+        candidates = min(limit("max_nms", max_nms), prediction.shape[2] * (nc if multi_label else 1))
+        # An oriented head's candidates are only ranked here, under a threshold that suppresses none.
+        room, threshold = (candidates, 1.0) if rotated else (min(most, candidates), iou)
+        count, rows = _counts(prediction), _rows(prediction, room, prediction.shape[1] - nc + 2)
+        anchors = _indices(prediction, room) if return_idxs else None
+        turned = _rows(prediction, room, 5) if rotated else None
+        is_wanted = None if wanted is None else from_host(prediction, np.isin(np.arange(nc), wanted))
+        detect_rows(
+            permuted(prediction, (0, 2, 1)), nc, floor, threshold, agnostic, candidates,
+            is_wanted, count, rows, anchors, turned, multi_label, keeps_many(room),
+        )  # fmt: skip
+        if turned is not None:
+            chosen = _unsuppressed(turned, rows, count, iou, agnostic, min(most, room))
+            rows, anchors = (x if x is None else _gathered(x, chosen, count) for x in (rows, anchors))
     counts = list(enumerate(to_numpy(count).tolist()))
     found = [rows[image, :n] for image, n in counts]
-    return found if sources is None else (found, [sources[image, :n] for image, n in counts])
+    return (found, [anchors[image, :n] for image, n in counts]) if return_idxs else found
 
 
-def _count_classes(shape: tuple[int, ...], nc: int) -> int:
+def _confident(prediction: Any, floor: float, classes: list[int] | None, most: int) -> tuple[Any, Any, Any]:
+    if prediction.ndim != 3 or prediction.shape[2] < 6:
+        raise ArgumentError(f"prediction has shape {tuple(prediction.shape)}; pass (batch, boxes, 6 + extra)")
+    count, chosen = _counts(prediction), _indices(prediction, min(most, prediction.shape[1]))
+    wanted = None if classes is None else from_host(prediction, np.array(classes, np.int64))
+    choose_confident(prediction, floor, wanted, chosen, count)
+    return count, _gathered(prediction, chosen, count), chosen
+
+
+def _unsuppressed(turned: Any, rows: Any, count: Any, threshold: float, agnostic: bool, most: int) -> Any:
+    """The places of the rows that stay. `count` becomes theirs."""
+    chosen = _indices(rows, most)
+    for image, n in enumerate(to_numpy(count).tolist()):
+        lists = turned[image, :n], rows[image, :n, 4], None if agnostic else rows[image, :n, 5]
+        outs = chosen[image], merged(count[image : image + 1], ())
+        by_size(ORIENTED, lists, PROGRAMS.__getitem__)(*lists, threshold, None, *outs, ORIENTED)
+    return chosen
+
+
+def _gathered(given: Any, chosen: Any, count: Any) -> Any:
+    room = chosen.shape[1]
+    gather(
+        given,
+        chosen,
+        count,
+        out := _rows(given, room, given.shape[2]) if given.ndim == 3 else _indices(given, room),
+    )
+    return out
+
+
+def _counts(like: Any) -> Any:
+    return empty_like(like, like.shape[0], wf.int64)
+
+
+def _indices(like: Any, room: int) -> Any:
+    return empty_like(like, (like.shape[0], room), wf.int64)
+
+
+def _rows(like: Any, room: int, columns: int) -> Any:
+    real = wf.float64 if wf.dtype_of(like) is wf.float64 else wf.float32
+    return empty_like(like, (like.shape[0], room, columns), real)
+
+
+def _count_classes(shape: tuple[int, ...], nc: int, rotated: bool) -> int:
     if len(shape) != 3 or shape[1] < 4 + max(nc, 1):
         raise ArgumentError(
             f"prediction has shape {shape}; pass (batch, 4 + {nc or 'classes'} + extra, anchors)"
         )
-    if shape[2] == 6 and not nc:
+    if shape[1] - 4 - nc > max(shape[2], FEWEST_ANCHORS):
         raise ArgumentError(
-            f"prediction has shape {shape}, like an end2end model's, which needs no NMS; "
-            "if it really has six anchors, pass nc"
+            f"prediction has shape {shape}, like YOLOv5's (batch, anchors, 5 + classes); multiply its scores "
+            "by its objectness, drop that, and swap the last two axes. If it has so many classes, pass nc"
         )
+    if rotated and not 0 < nc < shape[1] - 4:
+        raise ArgumentError("an oriented head has its angle after its classes; pass their number as nc")
     check_score_count(shape[2], nc or shape[1] - 4)
     return nc or shape[1] - 4
 

@@ -6,6 +6,7 @@ import warpfit as wf
 from warpfit.vision.device.batch import detect_all
 from warpfit.vision.device.head import UPRIGHT, Found, Head
 from warpfit.vision.device.rules import Rule, comparable
+from warpfit.vision.device.subjects import Geometry
 from warpfit.vision.shapes.formats import arithmetic_type
 
 
@@ -17,7 +18,8 @@ class Channels(NamedTuple):
 class Table(NamedTuple):
     count: Any
     rows: wf.Array
-    anchors: wf.Array | None  # or None
+    anchors: wf.Array | None
+    turned: wf.Array | None  # for an oriented head: each row's box with its angle
 
 
 class Yolo(Head):
@@ -30,10 +32,14 @@ class Yolo(Head):
 
     def report(self, out: Table, image: wf.Int, row: wf.Int, found: Found) -> None:
         (anchor, label), line = self.anchor_and_class(found.candidate), out.rows[image, row]
-        for k, value in enumerate((*found.box[:4], found.score, label)):
+        box = found.box[:4] if out.turned is None else [self.boxes[image, anchor, k] for k in range(4)]
+        for k, value in enumerate((*box, found.score, label)):
             line[k] = value
         for k in range(self.dialect.extra.shape[2]):
             line[6 + k] = self.dialect.extra[image, anchor, k]
+        if out.turned is not None:
+            for k, value in enumerate((*box, line[len(line) - 1])):
+                out.turned[image, row, k] = value
         if out.anchors is not None:
             out.anchors[image, row] = anchor
 
@@ -53,6 +59,7 @@ def detect_rows(
     count: wf.Array,
     rows: wf.Array,
     anchors: wf.Array | None,
+    turned: wf.Array | None,
     multi_label: wf.Const[bool],
     may_keep_many: wf.Const[bool],
 ) -> None:
@@ -68,4 +75,39 @@ def detect_rows(
         max_candidates=max_candidates,
         dialect=Channels(after_box[:, :, classes:], is_wanted),
     )
-    detect_all(head, Table(count, rows, anchors), may_keep_many, multi_label)
+    detect_all(head, Table(count, rows, anchors, turned), may_keep_many, multi_label)
+
+
+class FastNms(Geometry):
+    """Ultralytics' rule for oriented boxes."""
+
+    def prepared(self, boxes: wf.Array, threshold: float) -> Any:
+        bounds, rule = Geometry.prepared(self, boxes, threshold)
+        return bounds, rule._replace(is_greedy=False)
+
+
+@wf.kernel
+def choose_confident(
+    rows: wf.Array, floor: float, classes: wf.Array | None, chosen: wf.Array, count: wf.Array
+) -> None:
+    """Of an end-to-end head's rows, which are a few hundred an image."""
+    for image in wf.grid(len(rows)):
+        total = 0
+        for i in range(rows.shape[1]):
+            is_wanted = classes is None
+            for label in () if classes is None else classes:
+                is_wanted |= rows[image, i, 5] == label
+            if is_wanted and rows[image, i, 4] > arithmetic_type(rows)(floor) and total < chosen.shape[1]:
+                chosen[image, total], total = i, total + 1
+        count[image] = total
+
+
+@wf.kernel
+def gather(given: wf.Array, chosen: wf.Array, count: wf.Array, out: wf.Array) -> None:
+    for image, row in wf.grid(*chosen.shape):
+        if row < count[image]:
+            if given.ndim == 2:
+                out[image, row] = given[image, chosen[image, row]]
+            else:
+                for k in range(given.shape[2]):
+                    out[image, row, k] = given[image, chosen[image, row], k]

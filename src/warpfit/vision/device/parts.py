@@ -114,6 +114,8 @@ def _suppress_part(
                 is_kept[by_place[place]] = True
             table.keep(place, None if kept.owners is None else name_owner)
             total += 1
+        elif not given.rule.is_greedy:
+            table.strike_with(given.box(by_place[place]))
     return total
 
 

@@ -36,10 +36,15 @@ class Rule(NamedTuple):
     compare: Callable[[Any, Any], Any] = iou
     least_share: Callable[[Any], Any] = upright_share  # of each side, that overlaps above a threshold
     shapes: Any = None
+    is_greedy: bool = True  # or else a better box suppresses even if it is dropped itself, as in Fast NMS
 
     @property
     def is_costly(self) -> bool:
         return self.shapes is not None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_greedy and not self.is_costly
 
     @property
     def reads_sources(self) -> bool:

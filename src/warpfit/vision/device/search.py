@@ -26,6 +26,8 @@ class Search(NamedTuple):
 
     def finds_a_kept_suppressor(self, state_of: Callable[[Any], Any]) -> wf.Bool:
         """Each lane holds a suppressor, which is not waited for until need be: the search goes on."""
+        if not self.rule.is_greedy:
+            return self.finds_any_suppressor()
         pending = wf.local(wf.uint32, 1)
         pending[0] = NOBODY
 
@@ -61,6 +63,13 @@ class Search(NamedTuple):
             if poll():
                 return True
         return False
+
+    def finds_any_suppressor(self) -> wf.Bool:
+        def visit(batch: Batch) -> wf.Bool:
+            found = batch.passing(batch.near, lambda _, box: self.is_suppressed_by(box), self.rule.is_costly)
+            return bool(wf.ballot(found))
+
+        return self.walk(lambda: self.rank, visit)
 
     def best_kept_suppressor(self) -> wf.Int:
         """Once all are decided. It gives the box's own rank if there is none."""

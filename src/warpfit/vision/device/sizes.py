@@ -23,7 +23,7 @@ class SizeClass(NamedTuple):
 
     def suppress(self, given: Candidates, kept: Kept, padded: bool) -> None:
         """In a program."""
-        is_plain, is_short = not given.rule.is_costly and kept.owners is None, self.most == TILE
+        is_plain, is_short = given.rule.is_plain and kept.owners is None, self.most == TILE
         if not wf.this_chip.is_cpu:
             if is_plain and is_short and wf.widest_block() >= TILE:
                 suppress_in_a_block(given, kept, padded)

@@ -149,6 +149,11 @@ class Table(NamedTuple):
     def keep(self, place: wf.Int, suppressed: Callable[[Any], None] | None = None) -> None:
         """Strikes out the best box that is left, and those that it suppresses, whose places it can report."""
         box = self.boxes.get(place)
+        if self.rule.is_costly or suppressed is not None:
+            self.strike_out(place)
+        self.strike_with(box, suppressed)
+
+    def strike_with(self, box: Box, suppressed: Callable[[Any], None] | None = None) -> None:
         threshold = self.rule.threshold_for(box)
 
         def strike_one(other: wf.Int) -> None:
@@ -163,7 +168,6 @@ class Table(NamedTuple):
             wf.store(self.boxes.corners, (2, first), struck)
 
         if self.rule.is_costly or suppressed is not None:
-            self.strike_out(place)
             self.for_boxes_near(box, strike_one)
         else:
             self.for_vectors_near(box, strike_a_vector)
