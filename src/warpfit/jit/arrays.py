@@ -325,7 +325,7 @@ def permuted(array: Any, order: tuple[int, ...]) -> Any:
     if list(order) == sorted(order):
         return array
     return viewed(
-        array, methodcaller("permute" if library_of(type(array)) == "torch" else "transpose", *order)
+        array, methodcaller("permute" if library_of(type(array)) == "torch" else "transpose", order)
     )
 
 

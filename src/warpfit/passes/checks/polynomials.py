@@ -115,6 +115,8 @@ class Poly:
     def is_computable(self) -> bool:
         parts = (Poly([term]).bounds for term in self.terms.items())
         alone = len(self.terms) == 1 and [*self.terms.values()] == [1] and len(*self.terms) == 1
+        if any(abs(x) > t.int64.max for x in self.terms.values()):  # even beside an atom that is always 0
+            return False
         return all(x.expr for x in self.atoms) and (alone or sum(max(-x, y) for x, y in parts) <= t.int64.max)
 
     def expr(self, type: t.DType = t.weak_int) -> n.Expr:
