@@ -144,3 +144,13 @@ def test_nothing(shape):
 def test_mistakes(call, message):
     with pytest.raises(wf.Error, match=message):
         call(*inputs(8, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 9])  # of boxes: too few to copy the features for, and enough
+def test_unusual_chips(unusual_chip, count):
+    x = np.random.default_rng(0).random((1, 40, 20, 20))
+    boxes = np.array([[0, k, 1, 9 + k, 15.5] for k in range(count)])
+    actual = wf.roi_align(x, boxes, 7, sampling_ratio=1)
+    with wf.target("cpu"):
+        np.testing.assert_allclose(actual, wf.roi_align(x, boxes, 7, sampling_ratio=1), rtol=1e-12)

@@ -56,8 +56,9 @@ def _tiling(lanes: int, lies_last: bool) -> Tiling:
     if wf.this_chip.is_cpu:
         return Tiling(lanes, 64 // lanes)
     if not lies_last:
-        return Tiling(1, 64, 4, BINS, is_across_bins=True)
-    return Tiling(lanes, 16, 16, 14)
+        return Tiling(1, 64, 4, min(BINS, wf.widest_block() // 4), is_across_bins=True)
+    vectors = 16 if wf.this_chip.shared_per_block >= 1 << 15 else 8
+    return Tiling(lanes, vectors, vectors, min(14, wf.widest_block() // vectors))
 
 
 def _lanes(dtype: wf.DType, is_whole: bool) -> int:
