@@ -1,11 +1,12 @@
 """What the operators that sample images share: bilinear taps, changes of layout, and sums of channels."""
 
+import math
 from typing import Any, NamedTuple
 
 import warpfit as wf
 from warpfit.ops.device.rows import position
 
-TILE = 128, 32  # channels and pixels
+TILE_PIXELS = 32
 
 
 def real_type(*dtypes: wf.DType) -> wf.DType:
@@ -91,24 +92,43 @@ def channels_last(flat: wf.Array, shape: Any, lanes: int) -> Any:
 
 def copy_images(x: wf.Array, out: wf.Array) -> None:
     """In a program. Both are read or written as they lie in memory, whichever has its channels last."""
-    images, channels, height, width = x.shape
-    tiles = images * height * wf.ceil_div(channels, TILE[0]) * wf.ceil_div(width, TILE[1])
-    _copy_tiles[tiles, 1 if wf.this_chip.is_cpu else min(256, wf.widest_block())](x, out)
+    _copy_tiles[math.prod(_tile_counts(out)), 1 if wf.this_chip.is_cpu else min(256, wf.widest_block())](
+        x, out
+    )
+
+
+def _tile_channels(dtype: wf.DType) -> int:
+    return 128 if 128 * (TILE_PIXELS + 1) * dtype.itemsize <= wf.this_chip.shared_per_block else 32
+
+
+def _tile_counts(out: wf.Array) -> Any:
+    images, channels, height, width = out.shape
+    return images, wf.ceil_div(channels, _tile_channels(out.dtype)), height, wf.ceil_div(width, TILE_PIXELS)
 
 
 @wf.kernel(checked=False)
 def _copy_tiles(x: wf.Array, out: wf.Array) -> None:
-    images, channels, height, width = x.shape
-    counts = images, wf.ceil_div(channels, TILE[0]), height, wf.ceil_div(width, TILE[1])
-    image, slab, y, piece = position(counts, wf.block_idx.x)
-    tile = (wf.local if wf.this_chip.is_cpu else wf.shared)(out.dtype, (TILE[0], TILE[1] + 1))
+    image, slab, y, piece = position(_tile_counts(out), wf.block_idx.x)
+    deep, wide = _tile_channels(out.dtype), TILE_PIXELS
+    channels, pixels = out.shape[1] - slab * deep, out.shape[3] - piece * wide  # that are left
+    tile = (wf.local if wf.this_chip.is_cpu else wf.shared)(out.dtype, (deep, wide + 1))
 
     def each(array: Any, visit: Any) -> None:
-        for k in range(TILE[0] * TILE[1] // wf.block_dim.x):
-            number = k * wf.block_dim.x + wf.thread_idx.x
-            i, j = divmod(number, TILE[0])[::-1] if array.unit_axis == 1 else divmod(number, TILE[1])
-            if slab * TILE[0] + i < channels and piece * TILE[1] + j < width:
-                visit((i, j), (image, slab * TILE[0] + i, y, piece * TILE[1] + j))
+        way = -1 if array.unit_axis == 1 else 1
+
+        def visit_at(i: wf.Int, j: wf.Int) -> None:
+            visit((i, j), (image, slab * deep + i, y, piece * wide + j))
+
+        if wf.this_chip.is_cpu:
+            lines, length = (min(channels, deep), min(pixels, wide))[::way]
+            for line in range(lines):
+                for k in range(length):
+                    visit_at(*(line, k)[::way])
+        else:
+            for k in range(deep * wide // wf.block_dim.x):
+                i, j = divmod(k * wf.block_dim.x + wf.thread_idx.x, (deep, wide)[::way][1])[::way]
+                if i < channels and j < pixels:
+                    visit_at(i, j)
 
     each(x, lambda place, pixel: wf.store(tile, place, x[pixel]))
     if not wf.this_chip.is_cpu:
