@@ -60,6 +60,16 @@ def test_a_version_that_is_not_known_is_left(monkeypatch):
         assert not patch.replaced and not counted(lambda: torchvision.ops.nms(BOXES, SCORES, 0.5))[1]
 
 
+def test_with_no_compiler_it_warns_once_and_runs_the_original(monkeypatch):
+    def fail(*args):
+        raise wf.TargetError("no compiler")
+
+    monkeypatch.setattr(wf, "nms", fail)
+    with wf.patch("torchvision"), pytest.warns(RuntimeWarning, match="nms runs without warpfit") as given:
+        assert [torchvision.ops.nms(BOXES, SCORES, 0.5).tolist() for _ in range(2)] == [[1], [1]]
+    assert len(given) == 1
+
+
 def test_what_is_not_covered_goes_to_the_original():
     features, rois = torch.rand(1, 4, 8, 8), torch.tensor([[0.0, 1, 1, 6, 6]], requires_grad=True)
     for call in (

@@ -109,10 +109,11 @@ def _replace(function: FunctionType, ours: Callable[..., Any]) -> None:
     original = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
     for name in ("__kwdefaults__", "__annotations__", "__qualname__"):
         setattr(original, name, getattr(function, name))
-    signature = inspect.signature(function)
+    signature, can_compile = inspect.signature(function), True
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not is_recorded() and any(map(_is_concrete, (*args, *kwargs.values()))):
+        nonlocal can_compile
+        if not is_recorded() and can_compile and any(map(_is_concrete, (*args, *kwargs.values()))):
             (given := signature.bind(*args, **kwargs)).apply_defaults()
             try:
                 if (result := ours(*given.arguments.values())) is not NotImplemented:
@@ -120,6 +121,7 @@ def _replace(function: FunctionType, ours: Callable[..., Any]) -> None:
             except (ArgumentError, ArgumentTypeError):
                 pass  # the original takes it, or says why not
             except TargetError as error:
+                can_compile = False  # to try at every call would be slower than the original
                 warnings.warn(
                     f"{function.__name__} runs without warpfit: {error}", RuntimeWarning, stacklevel=1
                 )

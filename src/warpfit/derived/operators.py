@@ -111,7 +111,7 @@ class Operator(Adapter, Callee, Generic[P]):
         key = "".join(f"{x.key()}, " for name, x in self.parameters.items() if name != "out")
         replay = [
             f"try: wf_replay = out is None and wf_self.replays.get(wf_key := ({key}))",
-            "except (AttributeError, TypeError): wf_replay = wf_key = None",
+            "except (AttributeError, RuntimeError, TypeError): wf_replay = wf_key = None",
             f"if wf_replay: return wf_replay({inputs})",
         ]
         return replay, f"wf_self.carry_out({inputs}, {call}, out, wf_key if out is None else None)"

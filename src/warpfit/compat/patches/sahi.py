@@ -14,14 +14,18 @@ def nms(predictions: Any, match_metric: str, match_threshold: float) -> Any:
     if not len(predictions):
         return NotImplemented
     boxes, order, threshold = _ranked(predictions, match_threshold)
-    return wf.nms(boxes, scores_for(order), threshold, measure=match_metric.lower()).tolist()  # type: ignore[call-overload]
+    return wf.nms(boxes, scores_for(order), threshold, measure=_measure(match_metric)).tolist()
 
 
 def greedy_nmm(predictions: Any, match_metric: str, match_threshold: float) -> Any:
     if not len(predictions):
         return NotImplemented
     boxes, order, threshold = _ranked(predictions, match_threshold)
-    return {best: others for best, *others in groups_of(boxes, order, threshold, match_metric.lower())}
+    return {best: others for best, *others in groups_of(boxes, order, threshold, _measure(match_metric))}
+
+
+def _measure(metric: str) -> Any:
+    return "iou" if metric == "IOU" else "ios"
 
 
 def _ranked(predictions: Any, threshold: float) -> tuple[Any, Any, float]:
