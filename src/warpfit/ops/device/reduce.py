@@ -164,6 +164,8 @@ def reduce_serially(job: Job, monoid: wf.Const[Monoid], is_parted: wf.Const[bool
             start, end = _run_with_least_key(values, start, end, monoid.key)
         elif wf.this_chip.is_cpu and monoid.commutative and not monoid.key and identity.dtype.is_float:
             total, start = _total_in_vectors(values, start, end, monoid.op, identity)
+        elif wf.this_chip.is_cpu and monoid.commutative and not monoid.key and identity.dtype.bits < 32:
+            total, start = _total_of_narrow(values, start, end, op, identity)
         for i in range(start, end):
             total = op(total, job.term(monoid, at, i, values[i]))
         job.finish(monoid, at, part, total)
@@ -191,6 +193,21 @@ def _total_in_vectors(values: wf.Array, start: wf.Int, end: wf.Int, op: Any, ide
     while start + lanes <= end:
         total, start = plus(total, 0), start + lanes
     return total_of_lanes(op, total), start
+
+
+def _total_of_narrow(values: wf.Array, start: wf.Int, end: wf.Int, op: Any, identity: wf.Int) -> Any:
+    """Likewise. A C compiler keeps these integers narrow only in an array of totals."""
+    totals, total = wf.local(identity.dtype, 4 * CPU_LANES), identity
+    if end - start >= 2 * len(totals):
+        for k in range(len(totals)):
+            totals[k] = identity
+        while start + len(totals) <= end:
+            for k in range(len(totals)):
+                totals[k] = op(totals[k], identity.dtype(values[start + k]))
+            start += len(totals)
+        for k in range(len(totals)):
+            total = op(total, totals[k])
+    return total, start
 
 
 def _run_with_least_key(values: wf.Array, start: wf.Int, end: wf.Int, key: Any) -> Any:
