@@ -23,6 +23,7 @@ CPU, CUDA, OPENCL = 1, 2, 4  # DLPack's device types
 
 Reply = bytes | int | None  # anything but bytes is the result itself
 
+_STORAGE_OFFSET = "storage_offset"  # native code borrows it
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}  # DLPack's
 _DTYPES = {(_CODES[dtype.kind], dtype.bits): dtype for dtype in t.BY_NAME.values()}
 _ERRORS = (
@@ -202,9 +203,10 @@ def reads_tensors(kind: type) -> bool:
 
 @cache
 def _entry() -> ctypes.PyDLL:
-    flags = [f"-DOBJECT_BYTES={object.__basicsize__}"]
+    flags = ["-O1", f"-DOBJECT_BYTES={object.__basicsize__}"]  # every first call waits for this to compile
     loaded = cc.runtime_library("python.c", "arguments.c", "entry.c", flags=flags)
     library = ctypes.PyDLL(loaded._name, handle=loaded._handle)  # whose functions keep the GIL
     library.wf_function.argtypes, library.wf_function.restype = [ctypes.py_object], ctypes.py_object
     ctypes.c_void_p.in_dll(library, "wf_ndarray").value = id(np.ndarray)
+    ctypes.c_void_p.in_dll(library, "wf_storage_offset").value = id(_STORAGE_OFFSET)
     return library

@@ -32,9 +32,9 @@ def replay({inputs}):
         raise
     except (AttributeError, BufferError, KeyError, RuntimeError, TypeError, ValueError):
         return NotImplemented  # only fresh arrays have been written, and the long way will say what is wrong
-    return finish(({results}), count)
+    return {result}
 """
-_LAUNCH = "if type(count := {}({})) is bytes and type(count := outcome(count)) is Key: return NotImplemented"
+_LAUNCH = "if type(count := {}) is bytes and type(count := outcome(count)) is Key: return NotImplemented"
 
 
 def is_due(replays: dict[Any, Any], key: Any) -> bool:
@@ -71,7 +71,10 @@ def with_replay(
     present = [x for x in inputs if x is not None]
     # An earlier call's number may have steered the work, and one array twice would be taken for the other.
     is_fixed = returns == [*[None] * (len(returns) - 1), count] and len({*map(id, present)}) == len(present)
-    replay = _written_out(inputs, steps, arrays, finish, captures or Captures()) if is_fixed else None
+    if not is_fixed:
+        return finish(arrays, count), None
+    is_bare = count is None and len(arrays) == 1 and finish(arrays, None) is arrays[0]
+    replay = _written_out(inputs, steps, arrays, None if is_bare else finish, captures or Captures())
     return finish(arrays, count), replay
 
 
@@ -79,7 +82,7 @@ def _written_out(
     inputs: Sequence[Any],
     steps: list[Derivation | NativeCall],
     results: Sequence[Any],
-    finish: Finish,
+    finish: Finish | None,
     captures: Captures,
 ) -> Replay | None:
     """As straight-line code, since a loop would cost as much as a launch. Its text holds only identifiers."""
@@ -112,16 +115,18 @@ def _written_out(
     lines = []
     for number, step in enumerate(steps):
         if isinstance(step, NativeCall):
-            lines.append(_LAUNCH.format(bound(step.function), ", ".join(map(name_of, step.args))))
+            lines.append(_LAUNCH.format(namespace.call(step.function, map(name_of, step.args))))
         else:
             lines.append(f"array{number} = {bound(step.make)}({name_of(step.source)})")
             names[id(step.array)] = f"array{number}"
-        lines += [f"del {name}" for x, name in names.items() if last_read.get(x) == number]
+        if number < len(steps) - 1:
+            lines += [f"del {name}" for x, name in names.items() if last_read.get(x) == number]
+    given = "".join(f"{name_of(x)}, " for x in results)
     text = _TEMPLATE.format(
         inputs=", ".join(f"input{k}" for k in range(len(inputs))),
         tests=" and ".join(tests),
         lines="\n        ".join(lines),
-        results="".join(f"{name_of(x)}, " for x in results),
+        result=f"finish(({given}), count)" if finish else name_of(results[0]),
     )
     return namespace.function("replay", text)
 

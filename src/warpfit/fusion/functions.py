@@ -65,11 +65,11 @@ class Fused(Picklable, Callee, Generic[P]):
             from warpfit.fusion import torch_ops
 
             return torch_ops.as_op(self, args, kwargs)
-        if isinstance(trace := tracing.get(), Trace):
+        if (trace := tracing.get()) is not None and isinstance(trace, Trace):
             return self._inline(trace, args, kwargs)
         arrays: list[Any] = []
         key = None if is_watched else key_of(args, kwargs, arrays)
-        if isinstance(found := self.replays.get(key), tuple):
+        if type(found := self.replays.get(key)) is tuple:
             if (result := found[1](*arrays)) is not NotImplemented:
                 return result
             if found[0].changed():

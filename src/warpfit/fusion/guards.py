@@ -40,38 +40,39 @@ class _Record(NamedTuple):
 
 def key_of(args: Any, kwargs: dict[str, Any], arrays: list[Any]) -> Any:
     """Equal for arguments that trace alike, or None if there is no telling. It gathers their arrays."""
+    key: list[Any] = [len(kwargs), *kwargs]
     try:
-        key = [len(args), *kwargs]
-        for x in (*args, *kwargs.values()) if kwargs else args:
-            key.append(_likeness(x, arrays))
-        return tuple(key)
+        _spell_out((*args, *kwargs.values()) if kwargs else args, key, arrays)
     except (TypeError, RuntimeError):  # a tensor may have no strides
         return None
+    return tuple(key)
 
 
-def _likeness(value: Any, arrays: list[Any]) -> Any:
-    kind = type(value)
-    if kind in _ATOMS:
-        return kind, value
-    if library := library_of(kind):
-        for x in arrays:
-            if x is value:
-                return [*map(id, arrays)].index(id(x))
-        if library == "jax":
+def _spell_out(values: Any, key: list[Any], arrays: list[Any]) -> None:
+    """Into one flat list, which is quicker to make and to hash than nested tuples."""
+    for value in values:
+        kind = type(value)
+        if kind in _ATOMS:
+            key += kind, value
+        elif (library := library_of(kind)) and library != "jax":
+            for number, earlier in enumerate(arrays) if arrays else ():
+                if earlier is value:
+                    key += "again", number
+                    break
+            else:
+                key += kind, value.dtype, value.shape, value.stride() if library == "torch" else value.strides
+                arrays.append(value)
+        elif kind is float:
+            key += kind, value.hex()  # in which 0.0 and -0.0 differ
+        elif kind is tuple or kind is list or kind is dict or _is_plain_record(kind):
+            key += kind, len(value)
+            _spell_out((*value, *value.values()) if kind is dict else value, key, arrays)
+        elif isinstance(value, np.number | np.bool_):
+            key += kind, value.tobytes()
+        elif _is_dtype(value):
+            key += kind, value
+        else:
             raise TypeError
-        arrays.append(value)
-        return kind, value.dtype, value.shape, value.stride() if library == "torch" else value.strides
-    if kind is float:
-        return value.hex()  # in which 0.0 and -0.0 differ
-    if kind is tuple or kind is list or _is_plain_record(kind):
-        return kind, *[_likeness(x, arrays) for x in value]
-    if kind is dict:
-        return kind, _likeness([*value], arrays), _likeness([*value.values()], arrays)
-    if isinstance(value, np.number | np.bool_):
-        return kind, value.tobytes()
-    if _is_dtype(value):
-        return kind, value
-    raise TypeError
 
 
 def is_self_contained(value: Any, captures: Captures, within: tuple[Any, ...] = ()) -> bool:

@@ -199,7 +199,9 @@ def from_torch(name: str, tensor: Any, copies: Copies) -> bytes:
     kind = ffi.CPU if tensor.is_cpu else ffi.CUDA if tensor.is_cuda and not _is_for_rocm() else -1
     describe, size = _describer(name, tensor.dtype, tensor.ndim), tensor.element_size()
     strides = (x * size for x in tensor.stride())
-    return describe(tensor.data_ptr(), kind, tensor.device.index or 0, False, *tensor.shape, *strides)
+    is_freed = tensor.storage_offset() and not tensor.untyped_storage().nbytes()  # else its address is null
+    address = 0 if is_freed else tensor.data_ptr()
+    return describe(address, kind, tensor.device.index or 0, False, *tensor.shape, *strides)
 
 
 def _is_for_rocm() -> bool:

@@ -18,7 +18,7 @@ from warpfit.jit.binding import adapt, kept_dtypes
 from warpfit.jit.build import Build, HostBody, build
 from warpfit.jit.shortcuts import Call, make_shortcut
 from warpfit.jit.tensors import admit_tensors
-from warpfit.jit.threads import check_thread_limit
+from warpfit.jit.threads import check_thread_limit, side_by_side
 from warpfit.jit.translations import Runnable, remembered
 from warpfit.language.captures import Captures, fingerprint, same
 from warpfit.language.context import Context
@@ -259,15 +259,16 @@ class Dispatcher:
             if key in route.compiled:
                 return
             check_thread_limit()
-            built = Runnable.of(ready) if ready else self._runnable(route, key)
-            backend = built.backend
+            backend = targets.resolve(route.choice, key.device, True)[0]
+            runnable = partial(Runnable.of, ready) if ready else partial(self._runnable, route, key)
+            built, device = side_by_side(runnable, backend.device)  # which may have a runtime to compile
             in_place = backend.uses_host_memory or (key.device is not None and key.device.type != ffi.CPU)
             kernels = backend.load(built.binary, built.kernels)
             # This variant may have captured what the others did not, so the shortcut is out of date.
             route.captures.absorb(built.captures)
             route.shortcut, self.call = None, self._long_way
             route.variants.add(
-                key, built.host, backend.device(), kernels, ffi.Mode.IN_PLACE if in_place else ffi.Mode.COPIED
+                key, built.host, device, kernels, ffi.Mode.IN_PLACE if in_place else ffi.Mode.COPIED
             )
             route.compiled.add(key)
 

@@ -6,7 +6,8 @@ Its text holds only identifiers: what it compares with lives in its namespace.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from keyword import iskeyword
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -15,7 +16,7 @@ from warpfit.backends import ffi
 from warpfit.jit import targets
 from warpfit.jit.arrays import library_of
 from warpfit.jit.tensors import not_traced, quick_admission
-from warpfit.language.captures import ABSENT, Attribute, Captures, Fact, Global, same
+from warpfit.language.captures import ABSENT, Attribute, Captures, Contents, Fact, Global, same
 from warpfit.language.launches import Block
 
 Call = Callable[[tuple[int, ...], Block, tuple[Any, ...]], Any]
@@ -25,12 +26,12 @@ def shortcut(grid, block, args):
     try:
         [{arguments}], [{axes}] = args, grid
         if block == same_block and {tests}:
-            reply = native({passed})
+            reply = {call}
         else:
             reply = b"K"
     except (AttributeError, BufferError, KeyError, RuntimeError, TypeError, ValueError):
         reply = b"K"  # nothing has run, and the long way will say what is wrong
-    if not isinstance(reply, bytes):
+    if type(reply) is not bytes:
         return reply
     return long_way(grid, block, args) if reply[:1] == b"K" else outcome(reply)
 """
@@ -45,6 +46,12 @@ class Namespace:
     def bound(self, value: Any) -> str:
         self._names[name := f"bound{len(self._names)}"] = value
         return name
+
+    def call(self, function: Callable[..., Any], args: Iterable[str]) -> str:
+        """As text. A partial is spelled out, which is quicker."""
+        if type(function) is partial and not function.keywords:
+            return self.call(function.func, [*map(self.bound, function.args), *args])
+        return f"{self.bound(function)}({', '.join(args)})"
 
     def function(self, name: str, text: str) -> Callable[..., Any]:
         exec(text, self._names)
@@ -61,7 +68,7 @@ def make_shortcut(
 ) -> Call:
     """`constants` are the compile-time arguments, by position, that `variants` were compiled from."""
     grid, block, args = example
-    namespace = Namespace(native=native, long_way=long_way, outcome=ffi.outcome, same=same, same_block=block)
+    namespace = Namespace(long_way=long_way, outcome=ffi.outcome, same=same, same_block=block)
     bound = namespace.bound
     bound(variants)  # `native` has only their address
     arguments, axes = [f"arg{k}" for k in range(len(args))], [f"axis{k}" for k in range(len(grid))]
@@ -81,9 +88,12 @@ def make_shortcut(
             *not_traced(bound),
             *quick_admission([*tensors.values()], written, variants.gives_floats, bound),
         ]
-    passed += axes
-    lists = {"arguments": arguments, "axes": axes, "passed": passed}
-    text = _TEMPLATE.format(tests=" and ".join(tests), **{k: ", ".join(x) for k, x in lists.items()})
+    text = _TEMPLATE.format(
+        arguments=", ".join(arguments),
+        axes=", ".join(axes),
+        tests=" and ".join(tests),
+        call=namespace.call(native, passed + axes),
+    )
     return namespace.function("shortcut", text)
 
 
@@ -103,6 +113,8 @@ def _untouched(fact: Fact, bound: Callable[[Any], str]) -> str:
         case Attribute(owner, name, value) if value is not ABSENT and _is_plain(name):
             made_anew = isinstance(value, (MethodType, BuiltinMethodType))
             return f"{bound(owner)}.{name} {'==' if made_anew else 'is'} {bound(value)}"
+        case Contents(container, ()) if type(container) in (dict, list, set):
+            return f"not {bound(container)}"
     return "False"
 
 

@@ -5,17 +5,30 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 from warpfit.backends import ffi
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.jit.arrays import dtype_of, library_of
 
+_probes = SimpleNamespace()  # of PyTorch's state, since finding them takes longer than calling them
+
 
 def _is_loaded() -> bool:
     """Dynamo just runs this. If it traced it, it would copy sys.modules, which any thread may be changing."""
-    torch = sys.modules.get("torch")
-    return torch is not None and not getattr(torch.__spec__, "_initializing", False)
+    if _probes.__dict__:
+        return True
+    if (torch := sys.modules.get("torch")) is None or getattr(torch.__spec__, "_initializing", False):
+        return False
+    vars(_probes).update(
+        is_compiling=torch.compiler.is_dynamo_compiling,
+        is_tracing=torch._C._is_tracing,  # torch.jit.is_tracing takes three times as long
+        modes=torch._C._len_torch_dispatch_stack,
+        is_transforming=torch._C._are_functorch_transforms_active,
+        dispatch=vars(torch.utils._python_dispatch),
+    )
+    return True
 
 
 vars(_is_loaded)["_dynamo_marked_constant"] = True
@@ -23,16 +36,12 @@ vars(_is_loaded)["_dynamo_marked_constant"] = True
 
 def is_recorded() -> bool:
     """Quick, and true whenever PyTorch may be tracing or transforming this thread's calls."""
-    if not _is_loaded():
-        return False
-    import torch
-
-    return (
-        torch.compiler.is_dynamo_compiling()
-        or (native := torch._C)._is_tracing()  # torch.jit.is_tracing takes three times as long
-        or native._len_torch_dispatch_stack()
-        or native._are_functorch_transforms_active()
-        or getattr(torch.utils._python_dispatch, "_is_in_torch_dispatch_mode", False)
+    return _is_loaded() and (
+        _probes.is_compiling()
+        or _probes.is_tracing()
+        or _probes.modes()
+        or _probes.is_transforming()
+        or _probes.dispatch.get("_is_in_torch_dispatch_mode", False)
     )
 
 
@@ -87,8 +96,6 @@ def quick_admission(
 ) -> list[str]:
     """Tests, as text, that suffice in place of `admit_tensors` where nothing is tracing."""
     torch, tests = sys.modules["torch"], [f"not {x}.is_neg()" for x in tensors]
-    # Native code sees the null address of any other tensor that has no memory.
-    tests += [f"(not {x}.storage_offset() or {x}.untyped_storage().nbytes())" for x in tensors]
     if gives_floats:
         tracked = " or ".join(f"{x}.requires_grad" for x in tensors)
         tests.append(f"not (({tracked}) and {bound(torch.is_grad_enabled)}())")

@@ -41,6 +41,7 @@ typedef struct { int64_t code, bits, ndim, data, device_type, device_id, read_on
 // Python sets these.
 const void *wf_ndarray;
 const DLPackExchangeAPI *wf_pytorch;
+PyObject *wf_storage_offset;  // the method's name
 
 // Outcomes of reading an argument, beside those of any call.
 enum { NEEDS_CONVERTING = WF_INTERRUPTED + 1, RAISED };
@@ -121,6 +122,18 @@ static wf_status add_ndarray(wf_call *call, const char *name, arguments *all, in
   return add_described(call, name, all, position, described, !(array->flags & NPY_WRITEABLE));
 }
 
+// Once its storage is freed, a tensor's address is only its offset, which is far below most real addresses.
+static wf_status view_tensor(PyObject *tensor, DLTensor *view) {
+  if (wf_pytorch->view(tensor, view)) return (wf_status)RAISED;
+  uintptr_t address = (uintptr_t)view->data + view->byte_offset;
+  if (address >> 44) return WF_OK;
+  PyObject *offset = PyObject_CallMethodObjArgs(tensor, wf_storage_offset, NULL);
+  if (!offset) return (wf_status)RAISED;
+  if (address == (uintptr_t)PyLong_AsVoidPtr(offset) * (view->dtype.bits / 8)) view->data = 0, view->byte_offset = 0;
+  Py_DecRef(offset);
+  return WF_OK;
+}
+
 static wf_status add_argument(wf_call *call, const char *name, arguments *all, int position, PyObject *value) {
   argument_key *key = &all->key.arguments[position];
   DLTensor tensor, *lent;
@@ -147,7 +160,7 @@ static wf_status add_argument(wf_call *call, const char *name, arguments *all, i
     // A view may come as a tensor and a description, whose address counts from that tensor's.
     bool is_view = value->type == &PyTuple_Type;
     all->has_tensors = true;
-    if (wf_pytorch->view(is_view ? PyTuple_GetItem(value, 0) : value, &tensor)) return (wf_status)RAISED;
+    WF_TRY(view_tensor(is_view ? PyTuple_GetItem(value, 0) : value, &tensor));
     if (!is_view) return add_array(call, name, all, position, &tensor, false);
     DLTensor view = tensor_of((described_array *)PyBytes_AsString(PyTuple_GetItem(value, 1)));
     view.byte_offset = tensor.byte_offset + (uintptr_t)view.data, view.data = tensor.data, view.device = tensor.device;

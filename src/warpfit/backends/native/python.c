@@ -9,7 +9,7 @@ enum { METH_FASTCALL = 0x80 };
 
 extern PyObject _Py_NoneStruct, _Py_TrueStruct, _Py_NotImplementedStruct;
 extern PyObject PyBool_Type, PyBytes_Type, PyCapsule_Type, PyFloat_Type, PyLong_Type, PyTuple_Type;
-void Py_IncRef(PyObject *);
+void Py_IncRef(PyObject *), Py_DecRef(PyObject *);
 PyObject *PyBytes_FromStringAndSize(const char *, ssize_t);
 char *PyBytes_AsString(PyObject *);
 void *PyCapsule_GetPointer(PyObject *, const char *name);
@@ -20,6 +20,7 @@ double PyFloat_AsDouble(PyObject *);
 long long PyLong_AsLongLongAndOverflow(PyObject *, int *overflow);
 void *PyLong_AsVoidPtr(PyObject *);
 PyObject *PyLong_FromLongLong(long long);
+PyObject *PyObject_CallMethodObjArgs(PyObject *, PyObject *name, ...);
 PyObject *PyTuple_GetItem(PyObject *, ssize_t);
 
 typedef struct { PyObject object; void *scalar_type; char kind, letter, byte_order, unused; int number; } numpy_dtype;
