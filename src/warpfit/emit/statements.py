@@ -14,6 +14,8 @@ from warpfit.ir.visit import bodies, children, mentioned, operands, targets, wal
 
 Name = n.Var | n.Buffer
 
+_IN_PLACE = INFIX.keys() - {n.Op.DIV}  # each dialect has its own ways to divide
+
 
 class StatementPrinter(ExpressionPrinter):
     restrict = "restrict"
@@ -150,13 +152,7 @@ class StatementPrinter(ExpressionPrinter):
 
     def assign(self, target: n.Var, value: n.Expr) -> None:
         in_place = target.type.lanes == 1 and target.type is not t.bool_ and children(value)[:1] == (target,)
-        # Each dialect has its own ways to divide.
-        if (
-            in_place
-            and isinstance(value, n.Apply)
-            and value.op in INFIX.keys() - {n.Op.DIV}
-            and not self.needs_helper(value)
-        ):
+        if in_place and isinstance(value, n.Apply) and value.op in _IN_PLACE and not self.needs_helper(value):
             self.line(f"{self.names[target]} {INFIX[value.op][0]}= {self.text(value.args[1])};")
         else:
             self.line(f"{self.target(target)} = {self.text(value)};")

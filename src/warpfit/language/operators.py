@@ -194,18 +194,20 @@ def select(cx: Context, condition: n.Expr, chosen: Value, other: Value, promoted
     return a.select(condition, chosen, other, cx.at)
 
 
+_OF_AN_ARRAY: dict[str, Callable[[View], Value]] = {
+    **{name: operator.attrgetter(name) for name in ("shape", "ndim", "dtype", "size", "unit_axis")},
+    "space": lambda x: x.buffer.space,
+    "T": lambda x: x.transposed(range(x.ndim)[::-1]),
+    "reshape": lambda x: Reshape(x),
+    "flat": lambda x: Flat(x),
+}
+
+
 def attribute(cx: Context, owner: Value, name: str) -> Value:
     if isinstance(owner, View):
-        known = {
-            "shape": owner.shape,
-            "ndim": owner.ndim,
-            "dtype": owner.dtype,
-            "size": owner.size,
-            "unit_axis": owner.unit_axis,
-            "space": owner.buffer.space,
-        }
-        known["T"] = owner.transposed(range(owner.ndim)[::-1])
-        known |= {"reshape": Reshape(owner), "flat": Flat(owner)}
+        if name in _OF_AN_ARRAY:
+            return _OF_AN_ARRAY[name](owner)
+        known: dict[str, Any] = _OF_AN_ARRAY
     elif isinstance(owner, Table):
         shape = owner.shape
         known = {"shape": shape, "ndim": len(shape), "dtype": owner.dtype, "size": math.prod(shape)}

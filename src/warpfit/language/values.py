@@ -161,7 +161,7 @@ def describe(value: Value) -> str:
     if isinstance(value, tuple):
         return f"a {type(value).__name__} of {len(fields(value))}"
     name = type(value).__name__
-    return "None" if value is None else f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
+    return "None" if value is None else f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
 
 
 def number(value: Value) -> Operand:

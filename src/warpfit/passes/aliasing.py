@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from warpfit.ir import nodes as n
-from warpfit.ir.visit import contains, find, map_kernels, written_buffers
+from warpfit.ir.visit import contains, find, launches_of, map_kernels, written_buffers
 from warpfit.plan import Chip
 
 
@@ -19,13 +19,12 @@ def find_unaliased(module: n.Module, chip: Chip) -> n.Module:
         # Another thread is another name too, and `restrict` would let an access cross a barrier.
         if contains(kernel, n.Barrier, n.Atomic, n.Fence, n.Native):
             unaliased -= written
-        for launch in find(module.host, n.Launch):
-            if launch.kernel == kernel.name:
-                arrays = buffers_passed(launch, kernel)
-                for one in arrays:
-                    others = (x for x in arrays if x is not one and may_overlap(arrays[one], arrays[x]))
-                    if any(one in written or other in written for other in others):
-                        unaliased.discard(one)
+        for launch in launches_of(module, kernel):
+            arrays = buffers_passed(launch, kernel)
+            for one in arrays:
+                others = (x for x in arrays if x is not one and may_overlap(arrays[one], arrays[x]))
+                if any(one in written or other in written for other in others):
+                    unaliased.discard(one)
         return replace(kernel, unaliased=frozenset(unaliased))
 
     return map_kernels(module, mark)
