@@ -83,7 +83,7 @@ class FastNms(Geometry):
 
     def prepared(self, boxes: wf.Array, threshold: float) -> Any:
         bounds, rule = Geometry.prepared(self, boxes, threshold)
-        return bounds, rule._replace(is_greedy=False)
+        return bounds, rule._replace(suppressors="any")
 
 
 @wf.kernel

@@ -59,11 +59,14 @@ def radix_sort(
         Pairs(room(given.keys.dtype), room(value_type)),
         Pairs(room(given.keys.dtype, wanted.keys), room(value_type, wanted.values)),
     )
-    stages = (given, *[spare[(passes - step) % 2] for step in range(passes - 1)], wanted)
+    later = (*[spare[(passes - step) % 2] for step in range(passes - 1)], wanted)
+    # The first pass is given values that it will not read, so that it is the same kernel as the next.
+    of_indices = given.values is None and value_type is not None
+    stages = (Pairs(given.keys, spare[(passes - 1) % 2].values) if of_indices else given, *later)
 
     def launch(step: int, chain: Any) -> None:
         sweep[rows * tiles, fitted.threads](
-            stages[step], stages[step + 1], descending, step, chain, length, counter, fitted.items
+            stages[step], stages[step + 1], descending, step, chain, length, counter, fitted.items, of_indices
         )
 
     if wf.this_chip.blocks_keep_running:
@@ -138,6 +141,7 @@ def sweep(
     length: wf.Array | None,
     counter: wf.Const[Any],
     items: wf.Const[int],
+    of_indices: wf.Const[bool],
 ) -> None:
     """Sorts a tile by one digit in shared memory, and writes each digit's run to its place in the row."""
     t, size, n = wf.thread_idx.x, wf.block_dim.x * items, _in_use(given.keys, length)
@@ -150,7 +154,7 @@ def sweep(
     start, first = tile * size, wf.warp_idx * wf.warp_size * items + wf.lane_idx
     count = min(n - start if length is None else max(n - start, 0), size)
 
-    def read(array: wf.Array, beyond: wf.Number) -> Any:
+    def read(array: wf.Array, count: wf.Int, beyond: wf.Number) -> Any:
         mine, source = wf.local(array.dtype, items), row(array, number)
         if count == size:
             for k in range(items):
@@ -161,7 +165,7 @@ def sweep(
                 mine[k] = source[start + i] if i < count else beyond
         return mine
 
-    keys = read(given.keys, last_value(given.keys.dtype, descending))
+    keys = read(given.keys, count, last_value(given.keys.dtype, descending))
     ranks = rank_in_warp(keys, descending, step, places[wf.warp_idx])
     wf.barrier()
 
@@ -179,15 +183,17 @@ def sweep(
     for k in range(items):
         ranks[k] = ranks[k] // digits() + places[wf.warp_idx, ranks[k] % digits()]
         staged_keys[ranks[k]] = keys[k]
-    values = None if given.values is None else read(given.values, 0)  # they arrive during the look-back
+    if wanted.values is not None:  # they arrive during the look-back
+        are_new = of_indices and step == 0
+        values = read(given.values, 0 if are_new else count, 0)
     shifts = wf.shared(counter, digits())
     in_row = chain.digit_start(number, tile, step, total)
     if t < digits():
         shifts[t] = in_row - in_tile
     if wanted.values is not None:
-        staged_values = wf.shared(counter if values is None else values.dtype, size)
+        staged_values = wf.shared(values.dtype, size)
         for k in range(items):
-            staged_values[ranks[k]] = start + first + k * wf.warp_size if values is None else values[k]
+            staged_values[ranks[k]] = values.dtype(start + first + k * wf.warp_size) if are_new else values[k]
     wf.barrier()
 
     def write(slot: wf.Int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import warpfit as wf
 from warpfit.vision.shapes.boxes import Box
@@ -36,7 +36,12 @@ class Rule(NamedTuple):
     compare: Callable[[Any, Any], Any] = iou
     least_share: Callable[[Any], Any] = upright_share  # of each side, that overlaps above a threshold
     shapes: Any = None
-    is_greedy: bool = True  # or else a better box suppresses even if it is dropped itself, as in Fast NMS
+    # Or "any", as in Fast NMS. It is text because a bool would reach a kernel as a run-time argument.
+    suppressors: Literal["kept", "any"] = "kept"
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.suppressors == "kept"
 
     @property
     def is_costly(self) -> bool:
