@@ -3,7 +3,8 @@
 Scores only fall. So a box whose score beats those of all the live boxes that could lower it can be picked
 now, whatever goes on elsewhere, and the picks are sorted at the end. A box that cannot be picked yet sleeps
 until its best rival has fallen behind it or gone. Its score meanwhile is a bound from above. On waking, it is
-worked out afresh from the picked neighbours, best first, and so rounds just as it would in turn.
+worked out from the picked neighbours, best first, and so rounds just as it would in turn. No pick can come
+before those that beat its best rival, so the next waking starts after them.
 
 Where nearly every box is near every other, one block is quicker, and the warps give up in its favour.
 """
@@ -63,15 +64,24 @@ class Board(NamedTuple):
         return ranked(self.out, NOBODY)
 
 
+class Sleepers(NamedTuple):
+    """What each box's own warp remembers of it."""
+
+    rivals: wf.Array
+    scores: wf.Array  # after the picks up to the one with this standing
+    standings: Any
+
+
 def soften_by_warps(decay: Decay, picks: Picks, gave_up: wf.Array) -> None:
     """In a program."""
     given, n = decay.given, len(decay.given.scores)
     ranking = Ranking(None, boxes_for(given, wf.scratch, n), wf.scratch(wf.uint32, n))
     cells = enter_and_hash(given, ranking, InCells(24, SORTING))
     board = Board(wf.scratch(decay.score_type.unsigned, n), wf.scratch(wf.int64, 2, zeroed=True), gave_up)
-    rivals, finals = wf.scratch(wf.uint32, n), wf.scratch(decay.score_type, n)
+    scores, finals = wf.scratch(decay.score_type, n), wf.scratch(decay.score_type, n)
+    sleepers = Sleepers(wf.scratch(wf.uint32, n), scores, arrays_for(board.last, wf.scratch, n))
     blocks = wf.at_most(wf.ceil_div(n, block_of(THREADS) // wf.warp_size))
-    pick_together[blocks, block_of(THREADS)](decay, ranking, cells, board, rivals, finals)
+    pick_together[blocks, block_of(THREADS)](decay, ranking, cells, board, sleepers, finals)
     in_order = Pairs(wf.scratch(decay.score_type, n), wf.scratch(wf.uint32, n))
     radix_sort(Pairs(finals, None), in_order, True, decay.score_type.bits, wf.uint32, SORTING)
     list_picks(board, in_order, picks)
@@ -79,13 +89,14 @@ def soften_by_warps(decay: Decay, picks: Picks, gave_up: wf.Array) -> None:
 
 @wf.kernel(checked=False)
 def pick_together(
-    decay: Decay, ranking: Ranking, cells: SpatialHash, board: Board, rivals: wf.Array, finals: wf.Array
+    decay: Decay, ranking: Ranking, cells: SpatialHash, board: Board, sleepers: Sleepers, finals: wf.Array
 ) -> None:
     n, warps = len(finals), wf.grid_dim.x * wf.warp_count()
     for i in wf.grid(n):
         score, is_out = decay.first_score(i) + 0, ranking.states[i] == DROPPED
         board.words[i] = board.out if is_out else wf.bitcast(score, board.words.dtype)
-        rivals[i], finals[i] = i, OUT
+        put(sleepers, i, (wf.uint32(i), score, board.standing(board.out, 0)))
+        finals[i] = OUT
         if score < 0 and not is_out:  # it would rise
             board.give_up()
     wf.grid_barrier()
@@ -97,10 +108,12 @@ def pick_together(
             mine = first + wf.lane_idx * warps
             word = board.read(mine) if mine < n else board.out
             is_busy |= bool(wf.ballot(word < board.picked))
-            awake = wf.ballot(word < board.picked and not _is_held_back(board, word, mine, rivals[mine]))
+            awake = wf.ballot(
+                word < board.picked and not _is_held_back(board, word, mine, sleepers.rivals[mine])
+            )
             while awake:
                 i, awake = first + wf.trailing_zeros(awake) * warps, awake & awake - 1
-                _wake(decay, ranking, cells, board, wf.uint32(i), rivals, finals)
+                _wake(decay, ranking, cells, board, wf.uint32(i), sleepers, finals)
                 wf.warp_barrier()
 
 
@@ -115,7 +128,7 @@ def _wake(
     cells: SpatialHash,
     board: Board,
     i: wf.Int,
-    rivals: wf.Array,
+    sleepers: Sleepers,
     finals: wf.Array,
 ) -> None:
     score, rival, tests = decay.first_score(i) + 0, board.last, 0
@@ -124,23 +137,25 @@ def _wake(
         if wf.lane_idx == 0:
             board.give_up()
     elif ranking.states[i] == UNDECIDED:
-        score, rival, tests = _look_around(decay, ranking, cells, board, i)
+        score, rival, tests = _look_around(decay, ranking, cells, board, sleepers, i)
     if wf.lane_idx == 0:
         word = board.out if score == OUT else min(wf.bitcast(score, board.words.dtype), board.read(i))
         if score > OUT and board.standing(wf.bitcast(score, word.dtype), i) < rival:
             word, finals[i], tests = word | board.picked, score, tests - TESTS_FOR_A_PICK * len(finals)
             wf.atomic_add(board.tallies, 1, 1)
         wf.store(board.words, i, word, order="volatile")
-        rivals[i] = min(index_of(rival), len(finals) - 1)
+        sleepers.rivals[i] = min(index_of(rival), len(finals) - 1)
         wf.atomic_add(board.tallies, 0, tests)
 
 
-def _look_around(decay: Decay, ranking: Ranking, cells: SpatialHash, board: Board, i: wf.Int) -> Any:
+def _look_around(
+    decay: Decay, ranking: Ranking, cells: SpatialHash, board: Board, sleepers: Sleepers, i: wf.Int
+) -> Any:
     """The box's score, the standing of its best live rival, and how many tests that took.
 
     Each walk gathers the next picked neighbours in order, one in each lane.
     """
-    box, score, last = ranking.boxes.get(i), decay.first_score(i) + 0, board.last
+    box, score, last = ranking.boxes.get(i), sleepers.scores[i], board.last
     held, rival, done = [arrays_for(last, wf.local, 1) for _ in range(3)]
     factor, tests = wf.local(decay.score_type, 1), wf.local(wf.int64, 1)
 
@@ -164,7 +179,7 @@ def _look_around(decay: Decay, ranking: Ranking, cells: SpatialHash, board: Boar
                 standing = board.standing(word, batch.ranks[k])
                 if its_factor < 1 and word < board.picked:
                     put(rival, 0, min(get(rival, 0), standing))
-                is_next = its_factor < 1 and word >= board.picked and (is_first or standing > get(done, 0))
+                is_next = its_factor < 1 and word >= board.picked and standing > get(done, 0)
             lanes = wf.ballot(is_next)
             while lanes:
                 insert(*wf.shuffle((standing, its_factor), wf.trailing_zeros(lanes)))
@@ -172,17 +187,23 @@ def _look_around(decay: Decay, ranking: Ranking, cells: SpatialHash, board: Boar
         return False
 
     put(rival, 0, last)
-    put(done, 0, last)
-    tests[0], is_first, found = 0, True, wf.warp_size
+    put(done, 0, get(sleepers.standings, i))
+    tests[0], found = 0, wf.warp_size
     while found == wf.warp_size and score > OUT:
         put(held, 0, last)
         factor[0] = 1
         Walk(box, decay.given.rule.share(box), lambda: len(board.words), visit).through(ranking.boxes, cells)
-        found, is_first = wf.popcount(wf.ballot(get(held, 0) != last)), False
+        put(rival, 0, wf.warp_reduce(get(rival, 0), min))
+        found = wf.popcount(wf.ballot(get(held, 0) != last))
+        settled = wf.popcount(wf.ballot(get(held, 0) < get(rival, 0)))
+        wf.warp_barrier()
         for lane in range(found):
             score = decay.unless_low(score * wf.shuffle(factor[0], lane))
+            if lane == wf.lane_idx == settled - 1:
+                sleepers.scores[i] = score
+                put(sleepers.standings, i, get(held, 0))
         put(done, 0, wf.shuffle(get(held, 0), wf.warp_size - 1))
-    return score, wf.warp_reduce(get(rival, 0), min), tests[0]
+    return score, get(rival, 0), tests[0]
 
 
 @wf.kernel(checked=False)
