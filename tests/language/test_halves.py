@@ -58,6 +58,24 @@ def test_vectors_of_halves_widen_exactly_and_round_to_even(target, half, lanes):
     assert_same(narrow, floats.astype(half))
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("step", [1, 2], ids=["vectorised", "by the instruction"])
+def test_a_cpu_converts_single_halves_exactly(step):
+    @wf.kernel
+    def convert(x, out):
+        for i in wf.grid(len(x)):
+            out[i] = x[i]
+
+    halves, wide = np.arange(2**16, dtype=np.uint16).view(np.float16), np.zeros(2**16, np.float32)
+    convert(halves.repeat(step)[::step], wide)
+    assert_same(wide, halves.astype(np.float32))
+    ties = wide / 2 + np.roll(wide, -1) / 2
+    floats = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), wide * 9])
+    convert(floats, narrow := np.zeros(step * len(floats), np.float16)[::step])
+    assert_same(narrow, floats.astype(np.float16))
+    assert ("vcvtps2ph" in convert.compile(floats, narrow, target="cpu").source) == (step == 2)
+
+
 @pytest.mark.parametrize("chip", CHIPS)
 def test_it_compiles_for_every_generation(chip):
     if chip not in nvrtc.supported_architectures():

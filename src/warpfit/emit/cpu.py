@@ -15,7 +15,7 @@ from warpfit.emit.names import identifier, string_literal
 from warpfit.emit.statements import Name
 from warpfit.ir import arithmetic as a, nodes as n, types as t
 from warpfit.ir.types import DType
-from warpfit.ir.visit import contains, find, is_resumable
+from warpfit.ir.visit import contains, find, is_resumable, targets
 
 _LAUNCH = "const wf_dim3 blockIdx = wf_here->idx, blockDim = wf_here->dim, gridDim = wf_here->grid;"
 _NEW_VALUES = {
@@ -37,6 +37,20 @@ _UPDATE = """static inline {T} {name}({T} *element, {T} operand, int order) {{
   return old;
 }}"""
 
+_ONE_HALF = """
+#if defined __F16C__
+{source} __attribute__((vector_size(16))) from = {{a}};
+{result} __attribute__((vector_size(16))) to;
+__asm__("{instruction}" : "=x"(to) : "x"(from));
+return to[0];
+#else
+return {by_hand}(a);
+#endif"""
+_HALF_INSTRUCTIONS = {
+    (t.float32, t.float16): ("float", "unsigned", "vcvtph2ps %1, %0"),
+    (t.float16, t.float32): ("unsigned", "float", "vcvtps2ph $0, %1, %0"),
+}
+
 
 class CpuPrinter(CPrinter, KernelPrinter):
     includes = ('#include "threads.h"',)
@@ -44,7 +58,7 @@ class CpuPrinter(CPrinter, KernelPrinter):
     yields: tuple[type[n.Stmt], ...] = (n.Barrier, n.WarpOp, n.Pause)
 
     def print_kernel(self, symbol: str) -> None:
-        self.resumable = self.needs_frames()
+        self.resumable = self.stays_scalar = self.needs_frames()
         self.fields: dict[str, str] = {}
         self.places: list[n.Stmt | n.Kernel] = [self.kernel]
         if self.resumable:
@@ -56,6 +70,33 @@ class CpuPrinter(CPrinter, KernelPrinter):
         if isinstance(expr, n.Math) and expr.name == "exp":
             return self.call(expr.type, exponential(self, expr.type), expr.args)
         return super().code(expr)
+
+    def for_(self, loop: n.For) -> None:
+        outer, self.stays_scalar = self.stays_scalar, self.cannot_vectorise(loop)
+        super().for_(loop)
+        self.stays_scalar = outer
+
+    def cannot_vectorise(self, loop: n.For) -> bool:
+        """It has loops of its own, carries a float from trip to trip, or steps through halves by a stride."""
+        assigned = {x for stmt in find(loop, n.Stmt) for x in targets(stmt)}
+        halves = [x for x in find(loop.body, n.Address) if x.buffer.dtype is t.float16]
+        strided = [axis.index for x in halves for axis in x.axes if not isinstance(axis.stride, n.Const)]
+        return (
+            contains(loop.body, n.While, *self.yields)
+            or any(not isinstance(x.stop, n.Const) for x in find(loop.body, n.For))
+            or any(x.type.is_float and x in self.names for x in assigned)
+            or not assigned.isdisjoint(find(strided, n.Var))
+        )
+
+    def half_conversion(self, to: DType, source: DType) -> str:
+        """The processor's instruction is quickest, but would keep a loop from being vectorised."""
+        by_hand = super().half_conversion(to, source)
+        if not self.stays_scalar or (to, source) not in _HALF_INSTRUCTIONS:
+            return by_hand
+        words = dict(zip(("result", "source", "instruction"), _HALF_INSTRUCTIONS[to, source], strict=True))
+        return self.helper(
+            f"{by_hand}_alone", to, {"a": source}, lambda: _ONE_HALF.format(by_hand=by_hand, **words)
+        )
 
     def needs_frames(self) -> bool:
         return is_resumable(self.kernel)

@@ -15,7 +15,8 @@ _TO_HALF = """
 {real} size = {fabs}(a), tiny = size + {coarse};
 {word} bits = {bits_of_size};
 bits += {below_half:#x} + (bits >> {dropped} & 1);  // to nearest, ties to even
-bits = size < {least_normal} ? {bits_of_tiny} & 0x7ff : (bits >> {dropped}) - {rebias:#x};
+{word} is_tiny = -({word})(size < {least_normal});  // a mask, since zeros would confound a branch
+bits = (is_tiny & {bits_of_tiny} & 0x7ff) | (~is_tiny & ((bits >> {dropped}) - {rebias:#x}));
 bits = size < {overflow} ? bits : size == size ? {infinity:#x} : 0x7fff;
 return bits | ({bits_of_a} >> {to_sign} & 0x8000);"""
 
@@ -27,11 +28,10 @@ return a == a ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : bits >> 16 | 0x7fff;"
 _FROM_HALF = {
     t.bfloat16: "unsigned bits = (unsigned)a << 16;\nreturn {value};",
     t.float16: """
-unsigned size = a & 0x7fff, bits = size << 13;
+unsigned size = a & 0x7fff, bits = size << 13, is_tiny = -(unsigned)(size < 0x400);
 float tiny = size * 5.9604645e-08f;  // 2^-24
 bits += size >= 0x7c00 ? 0x70000000 : 0x38000000;
-if (size < 0x400) bits = {bits_of_tiny};
-bits |= (a & 0x8000u) << 16;
+bits = (is_tiny & {bits_of_tiny}) | (~is_tiny & bits) | (a & 0x8000u) << 16;
 return {value};""",
 }
 

@@ -8,7 +8,16 @@ from warpfit.ops.block import scan_of_warps
 from warpfit.ops.device.chunks import my_chunk
 from warpfit.ops.device.lookback import chain_tiles
 from warpfit.ops.device.monoids import Monoid
-from warpfit.ops.device.rows import CPU_COLUMNS, CPU_LANES, apart_from, each_row, position, row, row_count
+from warpfit.ops.device.rows import (
+    CPU_COLUMNS,
+    CPU_LANES,
+    apart_from,
+    each_row,
+    piece_width,
+    position,
+    row,
+    row_count,
+)
 from warpfit.ops.tiles import Tile
 from warpfit.ops.warp import warp_scan
 
@@ -89,19 +98,10 @@ def scan_serially(
     x: wf.Array, out: wf.Array, totals: wf.Array | None, monoid: wf.Const[Monoid], exclusive: wf.Const[bool]
 ) -> None:
     op, identity = monoid.in_type_of(out)
-    # A CPU converts a vector of halves as quickly as it does one.
-    lanes = CPU_LANES if wf.this_chip.is_cpu and identity.dtype != out.dtype else 1
 
     def scan_row(_: wf.Int, at: Any) -> None:
         values, results, total = x[at], out[at], identity
-        whole, running = len(values) // lanes * lanes if lanes > 1 else 0, wf.local(identity.dtype, lanes)
-        for i in range(0, whole, lanes):
-            wf.store(running, 0, wf.load(values, i, lanes=lanes))
-            for k in range(lanes):
-                before, total = total, op(total, running[k])
-                running[k] = before if exclusive else total
-            wf.store(results, i, wf.load(running, 0, lanes=lanes))
-        for i in range(whole, len(values)):
+        for i in range(len(values)):
             before, total = total, op(total, identity.dtype(values[i]))
             results[i] = before if exclusive else total
         if totals is not None:
@@ -116,8 +116,9 @@ def scan_lines(
 ) -> None:
     """The rows lie side by side, so a CPU thread carries many totals, a line of memory at a time."""
     (op, identity), (*outer, columns, length) = monoid.in_type_of(out), x.shape
-    for plane, piece in wf.grid(math.prod(outer), wf.ceil_div(columns, CPU_COLUMNS)):
-        at = (*position(outer, plane), slice(piece * CPU_COLUMNS, (piece + 1) * CPU_COLUMNS))
+    width = piece_width(columns, math.prod(outer))
+    for plane, piece in wf.grid(math.prod(outer), wf.ceil_div(columns, width)):
+        at = (*position(outer, plane), slice(piece * width, (piece + 1) * width))
         values, results, running = x[at], out[at], wf.local(identity.dtype, CPU_COLUMNS)
         for k in range(len(values)):
             running[k] = identity
