@@ -5,6 +5,7 @@ from .checking.subjects import check as check
 from .compat.patching import Patch as Patch, patch as patch
 from .derived.operators import Operator as Operator, Plan as Plan, operator as operator
 from .derived.portable import (
+    coalesced as coalesced,
     dtype_of as dtype_of,
     is_constant as is_constant,
     moveaxis as moveaxis,

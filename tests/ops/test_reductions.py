@@ -100,3 +100,52 @@ def test_any_layout_and_axis(seed):
         axis = int(rng.integers(3))
         for name in ("sum", "min", "argmin"):
             np.testing.assert_array_equal(getattr(wf, name)(x, axis), getattr(np, name)(wide(x), axis))
+
+
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("float32", marks=pytest.mark.slow)])
+def test_an_axis_of_a_few_elements(target, dtype):
+    for n in (1, 2, 3, 4, 5):
+        x = np.random.default_rng(n).integers(-2, 3, (n, 70)).astype(dtype)
+        x[-1, 3] = np.nan
+        for values, axis in ((x, 0), (x.T.copy(), 1)):
+            np.testing.assert_array_equal(wf.argmax(values, axis), values.argmax(axis), strict=True)
+            np.testing.assert_array_equal(wf.mean(values, axis), wide(values).mean(axis).astype(dtype))
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (1500, 21), (9, 40_000), (40, 20, 5)])
+def test_a_mean_divides_by_the_whole_axis(target, shape):
+    x = np.random.default_rng(0).integers(0, 5, (*shape[:-1], shape[-1] + 1)).astype(np.float32)[..., 1:]
+    for axis in (0, -1):
+        with np.errstate(invalid="ignore"):
+            expected = x.sum(axis) / np.float32(shape[axis])
+        np.testing.assert_array_equal(wf.mean(x, axis), expected, strict=True)
+
+
+def test_coalesced_views_share_the_memory_and_pair_the_same_elements():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        shape = rng.integers(1, 5, rng.integers(1, 5))
+        whole = np.arange(np.prod(shape + 1)).reshape(shape + 1)
+        x = whole[
+            tuple(
+                slice(None, *[(None,), (-1,), (None, -1), (None, 2), (1,)][k])
+                for k in rng.integers(0, 5, len(shape))
+            )
+        ]
+        x, axis = x.transpose(rng.permutation(x.ndim)), int(rng.integers(x.ndim))
+        copy, totals = np.zeros(x.shape, int), np.zeros(np.delete(x.shape, axis), int)
+        (rows, copy_rows, row_totals, nothing), _ = wf.coalesced((x, copy, totals, None), axis)
+        copy_rows[...], row_totals[...] = rows, rows.sum(-1)
+        assert nothing is None and np.array_equal(copy, x) and np.array_equal(totals, x.sum(axis))
+
+
+def test_coalescing_merges_what_is_contiguous():
+    x = np.zeros((2, 3, 4, 5, 6))
+    for values, axis, shape, closer in [
+        (x, 2, (6, 30, 4), 1),
+        (x, 4, (120, 6), 0),
+        (x[..., :5], 0, (60, 5, 2), 2),
+        (x.T, 4, (360, 2), 1),
+    ]:
+        (rows,), found = wf.coalesced((values,), axis)
+        assert (rows.shape, found) == (shape, closer)

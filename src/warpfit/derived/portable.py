@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -59,6 +60,42 @@ def moveaxis(x: Array, source: int, destination: int) -> Any:
         return x
     rest = tuple(k for k in axes if k != axes[source])
     return permuted(x, (*rest[: axes[destination]], axes[source], *rest[axes[destination] :]))
+
+
+def _with_axis_last(operands: Any, axis: int, order: Any) -> Any:
+    whole = (*[k for k in order if k != axis], axis)
+    without = tuple(k - (k > axis) for k in whole[:-1])
+    return [None if x is None else permuted(x, whole if x.ndim == len(whole) else without) for x in operands]
+
+
+def _uncoalesced(operands: Any, axis: int) -> Any:
+    """Compiled code knows of no stride but a unit one."""
+    axes = tuple(range(operands[0].ndim))
+    closest = axes[-1] if operands[0].unit_axis is None else operands[0].unit_axis
+    order = (*axes[:closest], *axes[closest + 1 :], closest)
+    return _with_axis_last(operands, axis, order), order[::-1].index(axis)
+
+
+@compiled_as(_uncoalesced)
+def coalesced(operands: Sequence[Any], axis: int) -> tuple[Sequence[Any], int]:
+    """Views with `axis` last. The other axes are in the first array's memory order, and merged if possible.
+
+    A later array may lack `axis`, or be None. It also gives how many of the other axes lie closer in memory.
+    """
+    shape, strides = operands[0].shape, arrays.strides_of(operands[0])
+    steps = [(n > 1 and abs(stride)) or math.inf for n, stride in zip(shape, strides, strict=True)]
+    order = sorted(range(len(shape)), key=lambda k: -steps[k])
+    views, others = _with_axis_last(operands, axis, order), [k for k in order if k != axis]
+    columns = zip(*[arrays.strides_of(x) for x in views if x is not None], strict=False)
+    groups: list[tuple[int, Any]] = []  # an extent, and its stride in each array
+    for k, mine in zip(others, columns, strict=False):
+        if groups and groups[-1][1] == tuple(x * shape[k] for x in mine):
+            groups.append((groups.pop()[0] * shape[k], mine))
+        elif shape[k] != 1:
+            groups.append((shape[k], mine))
+    leading = tuple(n for n, _ in groups) or (1,) * bool(others)
+    views = [None if x is None else arrays.merged(x, (*leading, *x.shape[len(others) :])) for x in views]
+    return views, sum(0 < abs(mine[0]) < steps[axis] for _, mine in groups)
 
 
 @kernel(checked=False)

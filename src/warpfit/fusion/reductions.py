@@ -10,7 +10,7 @@ from warpfit.fusion.functions import fuse
 from warpfit.fusion.traced import axes_of
 from warpfit.language.context import Context, compiled_as, intrinsic, program_intrinsic
 from warpfit.ops.arguments import array_operator, sum_type
-from warpfit.ops.device.monoids import MAX, MIN, SUM, accumulator
+from warpfit.ops.device.monoids import MAX, MEAN, MIN, SUM, accumulator
 from warpfit.ops.reductions import TEMPLATE, reduction
 
 Axes = wf.Const[int | tuple[int, ...] | None]
@@ -46,7 +46,9 @@ def min(x: wf.Array, axis: Axes = None, *, keepdims: Flag = False, out: Any = No
 def mean(x: wf.Array, axis: Axes = None, *, keepdims: Flag = False, out: Any = None) -> wf.Plan:
     """The mean. Of integers it is float32, and of no elements NaN."""
     dtype = wf.dtype_of(x)
-    return _fused("mean", x, axis, keepdims, dtype if dtype.is_float else wf.float32, out)
+    if keepdims or isinstance(axis, tuple) or not dtype.is_float:
+        return _fused("mean", x, axis, keepdims, dtype if dtype.is_float else wf.float32, out)
+    return reduction(x, axis, MEAN, dtype)
 
 
 @fuse

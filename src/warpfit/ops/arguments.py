@@ -45,14 +45,6 @@ class Rows(NamedTuple):
             return array
         return wf.ravel(array) if self.is_flattened else wf.moveaxis(array, self.axis, -1)
 
-    def neighbours_axis(self, array: wf.Array) -> int | None:
-        """The other axis, if there is one, along which the array's elements lie closest."""
-        if self.is_flattened or array.ndim == 1:
-            return None
-        unit = wf.unit_axis(array)
-        closest = array.ndim - 1 if unit is None else unit
-        return None if closest == self.axis else closest
-
     def counter(self) -> Any:
         """An unsigned type for indices and counts."""
         if self.length > LONGEST_FOR_32_BITS:

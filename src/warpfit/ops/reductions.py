@@ -7,7 +7,7 @@ from typing import Any
 import warpfit as wf
 from warpfit.ops.arguments import EXAMPLES, Axis, Rows, array_operator, number_for, rows_of
 from warpfit.ops.device.monoids import Monoid
-from warpfit.ops.device.reduce import reduce_columns, reduce_rows
+from warpfit.ops.device.reduce import FEW, reduce_columns, reduce_few, reduce_rows
 from warpfit.ops.keys import order_key
 from warpfit.ops.warp import Operator
 
@@ -61,11 +61,12 @@ def _reduce(rows: Rows, x: wf.Array, monoid: Monoid, extreme: str, out: wf.Array
         raise wf.ArgumentError(
             f"x has shape {tuple(x.shape)}, and an empty axis has no {extreme}; test for that first"
         )
-    beside = rows.neighbours_axis(x)
-    if beside is not None and x.shape[beside] > 1 and rows.length > 1:
-        columns = wf.moveaxis(rows.of(x), beside - (beside > rows.axis), -2)
-        reduce_columns(columns, wf.moveaxis(out, beside - (beside > rows.axis), -1), monoid)
+    (values, totals), closer = wf.coalesced((wf.ravel(x) if rows.is_flattened else x, out), rows.axis)
+    if 0 < rows.length <= FEW:
+        reduce_few(values, totals, monoid)
+    elif closer and totals.shape[-1] > 1 and rows.length > 0:
+        reduce_columns(values, totals, monoid, closer > 1)
     elif rows.length <= LONGEST_FOR_A_TEAM:
-        reduce_rows(rows.of(x), out, monoid, None)
+        reduce_rows(values, totals, monoid, None)
     else:
-        rows.with_tile("reduce", partial(reduce_rows, rows.of(x), out, monoid))
+        rows.with_tile("reduce", partial(reduce_rows, values, totals, monoid))

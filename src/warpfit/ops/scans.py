@@ -50,7 +50,10 @@ def _scan(x: wf.Array, axis: int | None, monoid: Monoid, dtype: Any, exclusive: 
     rows = rows_of("x", x, axis)
 
     def fill(out: wf.Array, totals: wf.Array | None = None) -> None:
-        run = partial(scan_rows, rows.of(x), rows.of(out), totals, monoid, exclusive)
+        (sums, terms, ends), _ = wf.coalesced(
+            (out, wf.ravel(x) if rows.is_flattened else x, totals), rows.axis
+        )
+        run = partial(scan_rows, terms, sums, ends, monoid, exclusive)
         rows.with_tile_unless_serial("scan", run)
 
     sums = wf.Result(dtype, rows.shape)

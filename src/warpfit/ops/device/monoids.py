@@ -16,6 +16,7 @@ class Monoid(NamedTuple):
     identity: Any  # a number, or the name of a dtype's limit
     commutative: bool = False
     key: Callable[[Any], Any] | None = None  # with this, the result is the index of the first least key
+    averages: bool = False  # the total is divided by the number of elements
 
     def in_type_of(self, out: wf.Array) -> Any:
         """In compiled code: the operator and the identity, in the type that accumulates for `out`."""
@@ -27,5 +28,6 @@ class Monoid(NamedTuple):
 
 
 SUM = Monoid(operator.add, 0, commutative=True)
+MEAN = SUM._replace(averages=True)
 MAX = Monoid(wf.maximum, "min", commutative=True)
 MIN = Monoid(wf.minimum, "max", commutative=True)

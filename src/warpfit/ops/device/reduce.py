@@ -14,6 +14,7 @@ from warpfit.ops.device.rows import (
     THREADS_TO_FILL,
     apart_from,
     each_row,
+    piece_width,
     position,
     row_count,
     total_of_lanes,
@@ -24,6 +25,8 @@ from warpfit.ops.warp import log2, warp_reduce
 
 MOST_BLOCKS = 4096  # enough to even out the last wave, and few enough for one block to fold in a step
 MOST_UNCUT_TILES = 4  # a block takes these in less time than a second launch would
+FEW = 4  # elements, for which a loop or a team would take longer to start than to run
+INDEX_BITS = 48
 TEAMS_BLOCK = 512
 LINE_BYTES = 128
 AT_ONCE = 8  # loads that a member of a team has in flight
@@ -42,33 +45,55 @@ def reduce_rows(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], tile: wf.C
         _fold_short(_job(x, out, monoid, max(n, 1)), monoid)
         return
     if wf.this_chip.is_cpu:
-        job = _job(x, out, monoid, CPU_PART)
+        job = _job(x, out, monoid, CPU_PART * max(4 // x.dtype.itemsize, 1))
         reduce_serially(job, monoid, True)
     else:
         fitted = tile.fitted(max(x.dtype.itemsize, _total_type(out, monoid).itemsize * (not monoid.key)))
         items = fitted.items * min(max(4 // x.dtype.itemsize, 1), max(16 // fitted.items, 1))
         tiles = max(wf.ceil_div(n, fitted.threads * items), 1)
-        each = tiles if tiles <= MOST_UNCUT_TILES else wf.ceil_div(tiles, max(MOST_BLOCKS // max(rows, 1), 1))
+        blocks = MOST_BLOCKS // 4 if monoid.key else MOST_BLOCKS  # a block is slow to fold keys with indices
+        each = tiles if tiles <= MOST_UNCUT_TILES else wf.ceil_div(tiles, max(blocks // max(rows, 1), 1))
         job = _job(x, out, monoid, each * fitted.threads * items)
         reduce_tiles[rows * job.parts, fitted.threads](job, monoid, items)
     _fold_partials(job, monoid)
 
 
 @wf.program
-def reduce_columns(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid]) -> None:
-    """Likewise, where the rows lie side by side in memory, along the last axis but one."""
+def reduce_columns(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], in_planes: wf.Const[bool]) -> None:
+    """Likewise, where rows lie side by side in memory along the last axis but one, or along two axes."""
     rows, n = max(row_count(x), 1), x.shape[-1]
     if wf.this_chip.is_cpu:
         job = _job(x, out, monoid, CPU_COLUMN_PART)
-        reduce_lines(job, monoid) if x.shape[-2] >= CPU_LANES // 2 else reduce_serially(job, monoid, True)
+        if in_planes and x.shape[-2] < min(CPU_LANES, x.shape[-3]):  # strided lines beat short ones
+            values, partials = [wf.moveaxis(array, -3, -2) for array in (job.values, job.partials)]
+            reduce_lines(job._replace(values=values, out=wf.moveaxis(out, -2, -1), partials=partials), monoid)
+        elif x.shape[-2] >= CPU_LANES // 2:
+            reduce_lines(job, monoid)
+        else:
+            reduce_serially(job, monoid, True)
     else:
         abreast = min(covering(rows), max(LINE_BYTES // x.dtype.itemsize, 32), block_of(TEAMS_BLOCK))
-        sharers = max(THREADS_TO_FILL // rows, 1)
+        sharers = max(THREADS_TO_FILL // max(wf.ceil_div(rows, abreast) * abreast, 1), 1)
         team = min(covering(min(sharers, n // AT_ONCE)), max(block_of(TEAMS_BLOCK) // abreast, 1))
         parts = min(sharers, n // SHORTEST_SHARE) // max(team, 1)
         job = _job(x, out, monoid, max(wf.ceil_div(n, parts if parts > 1 else 1), 1))
         _fold_by_teams(job, monoid, team, True)
     _fold_partials(job, monoid)
+
+
+@wf.program
+def reduce_few(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid]) -> None:
+    """Likewise, for rows of 1 to FEW elements."""
+    job, is_abreast = _job(x, out, monoid, FEW), wf.unit_axis(x) == x.ndim - 2
+    # A C compiler vectorises neither keys nor halves in the unrolled form.
+    if wf.this_chip.is_cpu and (monoid.key or _is_half(x)) and is_abreast and x.shape[-2] >= CPU_LANES:
+        reduce_lines(job, monoid)
+    else:
+        reduce_unrolled(job, monoid)
+
+
+def _is_half(x: wf.Array) -> wf.Bool:
+    return x.dtype.is_float and x.dtype.bits == 16
 
 
 def _total_type(out: wf.Array, monoid: Monoid) -> wf.DType:
@@ -79,13 +104,15 @@ def _job(x: wf.Array, out: wf.Array, monoid: Monoid, part_length: wf.Int) -> "Jo
     source, parts = apart_from([out], x), max(wf.ceil_div(x.shape[-1], part_length), 1)
     shape = (*x.shape[:-1], parts if parts > 1 else 0)
     partials = wf.scratch(_total_type(out, monoid), shape)
-    return Job(source, None, out, partials, x.shape[-1], part_length, parts)
+    return Job(source, None, out, partials, x.shape[-1], part_length, parts, x.shape[-1])
 
 
 def _fold_partials(job: "Job", monoid: Monoid) -> None:
     if job.parts > 1:
         indexed = job.values if monoid.key else None
-        _fold_short(Job(job.partials, indexed, job.out, job.partials, job.parts, job.parts, 1), monoid)
+        _fold_short(
+            Job(job.partials, indexed, job.out, job.partials, job.parts, job.parts, 1, job.count), monoid
+        )
 
 
 def _fold_short(job: "Job", monoid: Monoid) -> None:
@@ -110,29 +137,43 @@ class Job(NamedTuple):
     length: wf.Int
     part_length: wf.Int
     parts: wf.Int
+    count: wf.Int  # of the elements in a row of the operator's own argument
+
+    @property
+    def elements(self) -> wf.Array:
+        return self.values if self.indexed is None else self.indexed
 
     def algebra(self, monoid: Monoid) -> Any:
         if not monoid.key:
             return monoid.in_type_of(self.out)
-        unsigned = (self.values if self.indexed is None else self.indexed).dtype.unsigned
-        return _first, (
-            unsigned(unsigned.max),
-            self.length if self.indexed is None else self.indexed.shape[-1],
-        )
+        unsigned = self.elements.dtype.unsigned
+        identity = _standing(unsigned(unsigned.max), self.count)
+        return (_first if isinstance(identity, tuple) else min), identity
 
     def term(self, monoid: Monoid, at: Any, i: wf.Int, value: wf.Number) -> Any:
         if not monoid.key:
             return self.algebra(monoid)[1].dtype(value)
         if self.indexed is None:
-            return monoid.key(value), i
-        return monoid.key(self.indexed[at][value]), int(value)
+            return _standing(monoid.key(value), i)
+        return _standing(monoid.key(self.indexed[at][value]), int(value))
 
     def finish(self, monoid: Monoid, at: Any, part: wf.Int, total: Any) -> None:
-        result = total[1] if monoid.key else total
+        result = _index_in(total) if monoid.key else total
         if self.parts == 1:
-            self.out[at] = result
+            self.out[at] = result / self.count if monoid.averages else result
         else:
             self.partials[at][part] = result
+
+
+def _standing(key: wf.Int, index: wf.Int) -> Any:
+    """Compares as the pair does. A short key shares a word with its index, which takes far fewer steps."""
+    return (
+        wf.uint64(key) << INDEX_BITS | wf.uint64(index) if key.dtype.bits <= 64 - INDEX_BITS else (key, index)
+    )
+
+
+def _index_in(standing: Any) -> wf.Int:
+    return standing[1] if isinstance(standing, tuple) else int(standing % (1 << INDEX_BITS))
 
 
 def _first(left: tuple[wf.Int, wf.Int], right: tuple[wf.Int, wf.Int]) -> tuple[wf.Int, wf.Int]:
@@ -199,6 +240,17 @@ def reduce_by_teams(job: Job, monoid: wf.Const[Monoid], log_team: int, is_abreas
             total = op(total, get(totals, t + (1 << level + log_rows * is_abreast)))
     if member == 0 and number < row_count(job.values):
         job.finish(monoid, at, part, total)
+
+
+@wf.kernel(checked=False)
+def reduce_unrolled(job: Job, monoid: wf.Const[Monoid]) -> None:
+    op, identity = job.algebra(monoid)
+    for point in wf.grid(*job.out.shape or [1]):
+        at = point if job.out.ndim else ()
+        total, values = identity, [job.values[at][min(i, job.length - 1)] for i in range(FEW)]
+        for i, term in enumerate([job.term(monoid, at, i, x) for i, x in enumerate(values)]):
+            total = op(total, term) if i == 0 or i < job.length else total
+        job._replace(parts=1).finish(monoid, at, 0, total)
 
 
 @wf.kernel(checked=False)
@@ -279,23 +331,32 @@ def reduce_lines(job: Job, monoid: wf.Const[Monoid]) -> None:
     def add_lines(
         values: wf.Array, totals: Any, places: Any, start: wf.Int, first: wf.Int, count: int
     ) -> None:
-        for k in range(len(values)):
-            for i in [first + line for line in range(count)]:
+        lines, whole = [values[:, first + line] for line in range(count)], 0
+        if _is_half(values) and monoid.commutative and not monoid.key:
+            whole = len(values) // CPU_LANES * CPU_LANES  # a vector of halves is converted as quickly as one
+            for k in range(0, whole, CPU_LANES):
+                vector = wf.load(totals, k, lanes=CPU_LANES)
+                for line in lines:
+                    vector = monoid.op(vector, identity.dtype(wf.load(line, k, lanes=CPU_LANES)))
+                wf.store(totals, k, vector)
+        for k in range(whole, len(values)):
+            for i, line in enumerate(lines):
                 if monoid.key:
-                    key = monoid.key(values[k, i])
-                    places[k] = wf.where(key < totals[k], wf.uint16(i - start), places[k])
+                    key = monoid.key(line[k])
+                    places[k] = wf.where(key < totals[k], wf.uint16(first + i - start), places[k])
                     totals[k] = min(totals[k], key)
                 else:
-                    totals[k] = op(totals[k], identity.dtype(values[k, i]))
+                    totals[k] = op(totals[k], identity.dtype(line[k]))
 
-    for plane, part, piece in wf.grid(math.prod(outer), job.parts, wf.ceil_div(columns, CPU_COLUMNS)):
+    width = piece_width(columns, math.prod(outer) * job.parts)
+    for plane, part, piece in wf.grid(math.prod(outer), job.parts, wf.ceil_div(columns, width)):
         at, start = position(outer, plane), part * job.part_length
-        span = slice(piece * CPU_COLUMNS, (piece + 1) * CPU_COLUMNS)
+        span = slice(piece * width, (piece + 1) * width)
         values = job.values[(*at, span)]
-        totals = wf.local(identity[0].dtype if monoid.key else identity.dtype, CPU_COLUMNS)
+        totals = wf.local(values.dtype.unsigned if monoid.key else identity.dtype, CPU_COLUMNS)
         places = wf.local(wf.uint16, CPU_COLUMNS)  # within the part
         for k in range(len(values)):
-            totals[k], places[k] = identity[0] if monoid.key else identity, 0
+            totals[k], places[k] = totals.dtype.max if monoid.key else identity, 0
         stop = min(start + job.part_length, job.length)
         whole = start + (stop - start) // CPU_LINES * CPU_LINES
         for first in range(start, whole, CPU_LINES):
@@ -306,6 +367,6 @@ def reduce_lines(job: Job, monoid: wf.Const[Monoid]) -> None:
         for k in range(len(values)):
             total = start + int(places[k]) if monoid.key else totals[k]
             if job.parts == 1:
-                results[k] = total
+                results[k] = total / job.count if monoid.averages else total
             else:
                 partials[k, part] = total

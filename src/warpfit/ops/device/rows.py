@@ -8,6 +8,7 @@ import warpfit as wf
 
 CPU_LANES = 16
 CPU_COLUMNS = 1024  # whose totals stay in the cache
+FEWEST_CPU_PIECES = 4
 THREADS_TO_FILL = 1 << 18  # a GPU
 MOST_CPU_WORKERS = 256  # that each have scratch of their own
 
@@ -52,6 +53,11 @@ def total_of_lanes(op: Callable[[Any, Any], Any], vector: wf.Vector) -> wf.Numbe
     for step in wf.unroll(range(1, len(vector).bit_length())):
         vector = op(vector, wf.vector(*[vector[k ^ len(vector) >> step] for k in range(len(vector))]))
     return vector[0]
+
+
+def piece_width(columns: wf.Int, others: wf.Int) -> wf.Int:
+    """How many columns a CPU thread takes. They are fewer where `others` pieces would leave threads idle."""
+    return min(max(wf.ceil_div(columns * others, FEWEST_CPU_PIECES * 64), 4) * 64, CPU_COLUMNS)
 
 
 @wf.kernel(checked=False)
