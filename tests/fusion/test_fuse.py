@@ -98,6 +98,34 @@ def test_reductions_over_any_axes(target, shape, axis):
     np.testing.assert_allclose(results[2], x.mean(axis).astype(np.float32), rtol=1e-6, strict=True)
 
 
+# Down columns that a team holds, that it reads again, and that are in parts; and along rows too short for a
+# CPU's vector, in lines that are and are not merged.
+AXES = [((17, 70), 0), ((40, 13), 1), ((700, 33), 0), ((1100, 70), 0), ((9, 37, 3), 0), ((2, 3, 37, 5), 1)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), AXES[:2] + [pytest.param(*x, marks=slow) for x in AXES[2:]], ids=str
+)
+@pytest.mark.parametrize("dtype", [np.float16, pytest.param(np.float64, marks=slow)])
+def test_softmax_of_a_cropped_array(target, shape, axis, dtype):
+    x = (uniform((*shape[:-1], shape[-1] + 2)) * 5).astype(dtype)[..., 1:-1]
+    weights = np.exp(np.float64(x))
+    tolerance = {"rtol": 1e-3, "atol": 1e-7} if dtype is np.float16 else {"rtol": 1e-12}
+    np.testing.assert_allclose(softmax(x, axis), weights / weights.sum(axis, keepdims=True), **tolerance)
+
+
+@each_dtype("float16")
+def test_a_short_last_axis_with_gaps(dtype):
+    a, b = (sample(dtype, (2, 3, 50, 7)) if dtype.kind != "b" else sample("uint8", (2, 3, 50, 7)))[..., 2:5]
+    with np.errstate(all="ignore"):
+        assert_same(add_relu(a, b[:, :1]), np.where(a + b[:, :1] < 0, a.dtype.type(0), a + b[:, :1]))
+
+
+def test_a_cpu_computes_each_weight_of_a_softmax_once():
+    kernel = softmax.compile(uniform((3, 1000)), target="cpu").source.partition("_kernel_thread(")[2]
+    assert kernel.count("wf_exp_f32x16(") == 1
+
+
 def test_long_float_sums_have_the_same_bits_on_every_run():
     a, b = uniform((2, 70_000))
     sums = set()
@@ -138,6 +166,9 @@ def test_long_rows_fit_without_spilling(chip, dtype):
         x = np.empty((300, length), dtype)
         for built in (softmax.compile(x, target=chip), layer_norm.compile(x, x[0], x[0], target=chip)):
             assert [kernel.resources.spill_bytes for kernel in built.kernels] == [0]
+    for length in (256, 500, 1000):
+        built = softmax.compile(np.empty((length, 64), dtype), 0, target=chip)
+        assert [kernel.resources.spill_bytes for kernel in built.kernels] == [0]
 
 
 def test_scalars_and_lengths_compile_nothing_anew():

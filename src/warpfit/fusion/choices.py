@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from warpfit.fusion.schedules import Held, Schedule
-from warpfit.ops.device.rows import THREADS_TO_FILL
+from warpfit.fusion.schedules import Schedule
+from warpfit.fusion.shares import Held
+from warpfit.ops.device.rows import CPU_LANES, THREADS_TO_FILL
 from warpfit.plan.integers import power_of_two_covering
 
 VECTOR_BYTES = 16
@@ -16,6 +17,9 @@ MOST_HELD_WORDS = 64  # half the registers that a thread of the largest team can
 FEWEST_COLUMNS = 16  # for neighbouring threads to take neighbouring rows
 SHORTEST_SHARED = 8  # row that a team takes
 LONGEST_COLUMN = 128  # that one thread walks down, unless the columns alone fill a GPU
+LONGEST_SHARED_COLUMN = 1024  # that one team walks down, in an array of up to SMALL elements
+SMALL = 1 << 20
+LARGEST_TEAM_ABREAST = 16
 BLOCKS_TO_FILL = 256
 SMALLEST_TO_SPLIT = 1 << 16  # elements; below this, a second launch costs more than it saves
 SHORTEST_PART = 8192
@@ -32,7 +36,8 @@ class Work(NamedTuple):
     @property
     def is_abreast(self) -> bool:
         """Whether each thread takes a vector of neighbouring rows."""
-        enough_threads = self.is_parted or self.length <= LONGEST_COLUMN or self.rows >= THREADS_TO_FILL
+        longest = LONGEST_SHARED_COLUMN if self.rows * self.length <= SMALL else LONGEST_COLUMN
+        enough_threads = self.is_parted or self.length <= longest or self.rows >= THREADS_TO_FILL
         return self.length < SHORTEST_SHARED or (self.columns >= FEWEST_COLUMNS and enough_threads)
 
 
@@ -61,16 +66,33 @@ def schedule_for(
     strided = not work.is_abreast and work.columns > 1
     if strided or (run % lanes and run < 8 * lanes and run < work.rows * work.length):
         lanes = 1
-    if work.is_abreast:
-        return Schedule(lanes, is_strided=work.length > 1 and work.columns == 1)
-    vectors = -(-work.length // (lanes * parts))
-    # A short row gets a thread for each vector, up to a line of the cache.
-    team = min(
-        max(power_of_two_covering(-(-vectors // VECTORS_A_THREAD)), min(power_of_two_covering(vectors), 8)),
-        LARGEST_TEAM,
-    )
-    held = -(-vectors // team)
-    words = held * lanes * sum(max(itemsize // 4, 1) for itemsize in read or [8])
-    fits = rereads and parts == 1 and not run % lanes and words <= MOST_HELD_WORDS
-    held = held if held <= VECTORS_A_THREAD else power_of_two_covering(held)
-    return Schedule(lanes, team, Held(held, held * team == vectors) if fits else Held())
+    length = -(-work.length // parts)
+
+    def held(vectors: int, team: int, lanes: int) -> Held:
+        each = -(-vectors // team)
+        words = each * lanes * sum(max(itemsize // 4, 1) for itemsize in read or [8])
+        words *= 2 if work.is_abreast else 1  # down a column, each element has an address too
+        if not rereads or parts > 1 or run % lanes or words > MOST_HELD_WORDS:
+            return Held()
+        each = each if each <= VECTORS_A_THREAD else power_of_two_covering(each)
+        return Held(each, each * team == vectors)
+
+    if not work.is_abreast:
+        vectors = -(-length // lanes)
+        # A short row gets a thread for each vector, up to a line of the cache.
+        team = power_of_two_covering(max(-(-vectors // VECTORS_A_THREAD), min(vectors, 8)))
+        team = min(team, LARGEST_TEAM)
+        return Schedule(lanes, team, held(vectors, team, lanes))
+    if work.length < SHORTEST_SHARED or work.rows * parts // lanes >= THREADS_TO_FILL // 4:
+        is_gathered = work.length > 1 and work.columns == 1
+        return Schedule(1 if is_gathered else lanes, is_abreast=True)
+    wanted = min(length // VECTORS_A_THREAD, THREADS_TO_FILL // (work.rows * parts))
+    team = min(power_of_two_covering(max(wanted, 2)), LARGEST_TEAM_ABREAST)
+    return Schedule(1, team, held(length, team, 1), is_abreast=True)
+
+
+def with_cpu_lanes(schedule: Schedule, itemsize: int, run: int, lines: int) -> Schedule:
+    """The last loop has `run` points and the one before `lines`, or 0 if vectors cannot lie along it."""
+    lanes = CPU_LANES * 4 // max(itemsize, 4)
+    is_turned = 0 < run < lanes <= lines
+    return schedule._replace(cpu_lanes=lanes if run else 1, is_turned=is_turned)

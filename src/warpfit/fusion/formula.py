@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -84,6 +85,15 @@ class Formula(NamedTuple):
     element_writes: tuple[Write, ...]
     part_axis: int | None  # the outer loop that cuts each row into parts
     tallies: tuple[Write, ...] = ()  # each team adds the step to its own row of the array
+    kept: tuple[int, ...] = ()  # terms of the last round that a CPU keeps, since a write needs them again
+
+
+def needed_for(steps: Sequence[Step], results: Iterable[int], known: Container[int]) -> set[int]:
+    needed = set(results)
+    for k in reversed(range(len(steps))):
+        if k in needed and k not in known:
+            needed.update(steps[k].args)
+    return needed
 
 
 def lower_operation(cx: Context, operation: Any, operands: list[Any]) -> Any:
@@ -102,17 +112,16 @@ class Point(Callee):
     scalars: tuple[Any, ...]
     index: dict[int, n.Expr]  # by loop
     values: dict[int, Any]  # by step
-    lanes: int = 1  # along the last loop of all
+    lanes: int = 1
+    loop_of_lanes: int | None = None
 
     def lower_subscript(self, index: v.Value) -> v.Value:
         return self.values[index]
 
     def lower_call(self, cx: Context, args: list[v.Value], keywords: dict[str, v.Value]) -> Point:
         """`point(steps)` is the same point, with these steps computed too."""
-        steps, wanted = self.formula.steps, set(args[0])
-        for k in reversed(range(len(steps))):
-            if k in wanted and k not in self.values:
-                wanted.update(steps[k].args)
+        steps = self.formula.steps
+        wanted = needed_for(steps, args[0], self.values)
         uses = Counter(k for step in steps for k in step.args)
         uses.update(
             write.step
@@ -143,8 +152,11 @@ class Point(Callee):
         return lower_operation(cx, step.dtype, [lower_operation(cx, step.what, operands)])
 
     def element(self, array: int, axes: tuple[int, ...]) -> tuple[Any, int]:
-        last = len(self.formula.outer) + len(self.formula.inner) - 1
-        return self.arrays[array].element([self.index[k] for k in axes]), self.lanes if last in axes else 1
+        order = sorted(
+            range(len(axes)), key=lambda k: axes[k] == self.loop_of_lanes
+        )  # lanes lie along the last
+        element = self.arrays[array].transposed(order).element([self.index[axes[k]] for k in order])
+        return element, self.lanes if self.loop_of_lanes in axes else 1
 
     def _name(self, step: Step) -> str:
         if step.kind in ("read", "gather"):
@@ -160,9 +172,10 @@ def origin(cx: Context, formula: Formula, arrays: Any, scalars: Any) -> Any:
 
 @kernel_intrinsic
 def within(cx: Context, point: Point, loops: tuple[int, ...], index: Any, lanes: int = 1) -> Any:
-    """The point at this index of further loops."""
+    """The point at this index of further loops. The lanes lie along the last of them."""
     held = {k: cx.hold(f"i{k}", a.index(x)) for k, x in zip(loops, index, strict=True)}
-    return replace(point, index=point.index | held, lanes=max(lanes, point.lanes))
+    point = replace(point, index=point.index | held)
+    return replace(point, lanes=lanes, loop_of_lanes=loops[-1]) if lanes > 1 else point
 
 
 @kernel_intrinsic

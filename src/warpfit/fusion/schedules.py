@@ -1,56 +1,69 @@
 """The kernels that run a formula. Threads lie side by side along whichever loop is contiguous in memory.
 
 `across` gives a thread a vector of neighbouring rows, and serves formulas with no reduction too. `along`
-gives each row a team: a thread, part of a warp, or a block. Rows that are longer still come cut into parts.
+gives each row a team: a thread, part of a warp, a block, or a column of a block's threads. Rows that are
+longer still come cut into parts.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import warpfit as wf
-from warpfit.fusion.formula import Formula, joined, knowing, origin, within, write
-from warpfit.ops.block import block_reduce, widest_block
-from warpfit.ops.device.rows import CPU_LANES, position, total_of_lanes
-from warpfit.ops.warp import log2
+from warpfit.fusion.formula import Formula, origin
+from warpfit.fusion.shares import Held, Share, Stretch, stretches
+from warpfit.ops.block import widest_block
+from warpfit.ops.device.rows import position
 
 BLOCK_OF_TEAMS = 128
-
-
-class Held(NamedTuple):
-    """What each thread of a team keeps of its row, in registers."""
-
-    vectors: int = 0  # 0 if every pass reads the row again
-    fill_the_row: bool = False  # then no access needs a test, and all can be in flight at once
+COLUMNS_A_BLOCK = 32
 
 
 class Schedule(NamedTuple):
-    lanes: int  # in a GPU's vector
+    """How a GPU runs a formula, and then how a CPU does."""
+
+    lanes: int  # in a vector
     team: int = 0  # threads to a row; 0 for `across`
     held: Held = Held()
-    is_strided: bool = False  # `across` short rows, so that a vector must be gathered
+    is_abreast: bool = False  # the rows lie side by side in memory
+    cpu_lanes: int = 1
+    is_turned: bool = False  # the last loop is too short for those, so they lie along the one before
 
 
 def launch(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, extents: Any) -> None:
     """In a program."""
-    lanes, is_cpu = schedule.lanes, wf.this_chip.is_cpu
-    vector = 1 if schedule.is_strided else lanes
-    if is_cpu and lanes > 1:
-        # A C compiler vectorises a plain loop better by itself, but for sums and conversions of halves.
-        has_halves = any(x.dtype.is_float and x.dtype.bits == 16 for x in arrays)
-        vector = min(4 * lanes, CPU_LANES) if formula.inner or has_halves else 1
-    team = 1 if is_cpu else min(schedule.team, widest_team())
-    held = schedule.held if team == schedule.team and not is_cpu else Held()
-    threads = team if team > wf.warp_size or is_cpu else min(BLOCK_OF_TEAMS, widest_team())
-    if not schedule.team:
-        across(arrays, scalars, extents, formula, vector)
+    if wf.this_chip.is_cpu:
+        _launch_on_a_cpu(formula, schedule, arrays, scalars, extents)
+        return
+    lanes, apart = schedule.lanes, max(wf.warp_size, COLUMNS_A_BLOCK) if schedule.is_abreast else 1
+    team = min(schedule.team, max(widest_team() // apart, 1))
+    held = schedule.held if team == schedule.team else Held()
+    threads = min(BLOCK_OF_TEAMS, widest_team()) if team * apart <= wf.warp_size else team * apart
+    if not team:
+        across(arrays, scalars, extents, formula, lanes)
     elif formula.tallies:
         blocks = wf.ceil_div(len(arrays[formula.tallies[0].array]), threads // team)
-        along_tallying[blocks, threads](arrays, scalars, extents, formula, vector, held, team)
+        along_tallying[blocks, threads](arrays, scalars, extents, formula, lanes, held, team)
     elif team == 1:
-        along_alone(arrays, scalars, extents, formula, vector, held)
+        along_alone(arrays, scalars, extents, formula, lanes, held)
     else:
         blocks = wf.ceil_div(math.prod([extents[k] for k in formula.outer]), threads // team)
-        along[blocks, threads](arrays, scalars, extents, formula, vector, held, team)
+        along[blocks, threads](arrays, scalars, extents, formula, lanes, held, team, apart)
+
+
+def _launch_on_a_cpu(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, extents: Any) -> None:
+    # A C compiler vectorises a plain loop better by itself, but for sums and conversions of halves.
+    has_halves = any(x.dtype.is_float and x.dtype.bits == 16 for x in arrays)
+    lanes = schedule.cpu_lanes if formula.inner or has_halves or schedule.is_turned else 1
+    if formula.tallies:
+        tallies = len(arrays[formula.tallies[0].array])
+        along_tallying[tallies, 1](arrays, scalars, extents, formula, lanes, Held(), 1)
+    elif schedule.is_turned and schedule.is_abreast:
+        across_turned(arrays, scalars, extents, formula, lanes)
+    elif schedule.is_turned or schedule.is_abreast:
+        across(arrays, scalars, extents, formula, lanes)
+    else:
+        along_alone(arrays, scalars, extents, formula, lanes, Held())
 
 
 def widest_team() -> int:
@@ -58,42 +71,9 @@ def widest_team() -> int:
     return min(widest_block(), wf.this_chip.registers_per_block // 128)
 
 
-class Stretch(NamedTuple):
-    """Some of the points of some loops, numbered in C order."""
-
-    loops: tuple[int, ...]
-    counts: Any
-    first: Any = 0  # along the last loop
-    lanes: int = 1
-
-    @property
-    def size(self) -> Any:
-        return math.prod(self.counts)
-
-    def index_of(self, number: Any) -> Any:
-        return position(self.counts, number)
-
-    def at(self, point: Any, index: Any) -> Any:
-        last = [self.first + k * self.lanes for k in index[-1:]]
-        return within(point, self.loops, (*index[:-1], *last), self.lanes)
-
-
-def stretches(loops: tuple[int, ...], extents: Any, lanes: int) -> Any:
-    """The whole vectors along the last loop, and then the elements left over."""
-    counts = [extents[k] for k in loops]
-    if lanes == 1 or not loops:
-        return (Stretch(loops, counts),)
-    vectors, rest = divmod(counts[-1], lanes)
-    whole = Stretch(loops, (*counts[:-1], vectors), 0, lanes)
-    return whole, Stretch(loops, (*counts[:-1], rest), vectors * lanes)
-
-
 @wf.kernel(checked=False)
 def across(array: Any, scalar: Any, extent: Any, formula: wf.Const[Formula], lanes: wf.Const[int]) -> None:
-    def run(rows: Stretch, index: Any) -> None:
-        share = Share(formula, stretches(formula.inner, extent, 1), part_of(formula, extent, index))
-        share.run(rows.at(origin(formula, array, scalar), index), rows.lanes)
-
+    run = partial(_run_abreast, formula, array, scalar, extent)
     for rows in stretches(formula.outer, extent, lanes):
         if len(rows.loops) < 2:
             for number in wf.grid(rows.size):
@@ -101,6 +81,23 @@ def across(array: Any, scalar: Any, extent: Any, formula: wf.Const[Formula], lan
         else:
             for line, place in wf.grid(math.prod(rows.counts[:-1]), rows.counts[-1]):
                 run(rows, (*position(rows.counts[:-1], line), place))
+
+
+@wf.kernel(checked=False)
+def across_turned(
+    array: Any, scalar: Any, extent: Any, formula: wf.Const[Formula], lanes: wf.Const[int]
+) -> None:
+    *slow, long, short = formula.outer
+    for rows in stretches((*slow, short, long), extent, lanes):
+        for plane, line, place in wf.grid(math.prod(rows.counts[:-2]), rows.counts[-1], rows.counts[-2]):
+            _run_abreast(
+                formula, array, scalar, extent, rows, (*position(rows.counts[:-2], plane), place, line)
+            )
+
+
+def _run_abreast(formula: Formula, array: Any, scalar: Any, extent: Any, rows: Stretch, index: Any) -> None:
+    share = Share(formula, stretches(formula.inner, extent, 1), part_of(formula, extent, index))
+    share.run(rows.at(origin(formula, array, scalar), index), rows.lanes)
 
 
 @wf.kernel(checked=False)
@@ -128,13 +125,14 @@ def along(
     lanes: wf.Const[int],
     held: wf.Const[Held],
     team: wf.Const[int],
+    apart: wf.Const[int],
 ) -> None:
-    (rows,) = stretches(formula.outer, extent, 1)
-    wanted = wf.block_idx.x * (wf.block_dim.x // team) + wf.thread_idx.x // team
+    (rows,), t = stretches(formula.outer, extent, 1), wf.thread_idx.x
+    wanted = wf.block_idx.x * (wf.block_dim.x // team) + (t % apart if apart > 1 else t // team)
     index = rows.index_of(min(wanted, max(rows.size - 1, 0)))  # a team past the end still joins shuffles
     elements, part = stretches(formula.inner, extent, lanes), part_of(formula, extent, index)
     writes = team == wf.block_dim.x or wanted < rows.size
-    share = Share(formula, elements, part, team, wf.thread_idx.x % team, writes)
+    share = Share(formula, elements, part, team, t // apart % team, writes, (), apart)
     share.run(rows.at(origin(formula, array, scalar), index), held=held)
 
 
@@ -176,117 +174,3 @@ def part_of(formula: Formula, extents: Any, index: Any) -> Any:
     if formula.part_axis is None:
         return 0, 1
     return index[formula.outer.index(formula.part_axis)], extents[formula.part_axis]
-
-
-class Share(NamedTuple):
-    """One thread's share of a row."""
-
-    formula: Formula
-    elements: Any
-    part: Any
-    team: int = 1
-    member: Any = 0
-    writes: Any = True
-    tallies: Any = ()
-
-    def run(self, start: Any, row_lanes: int = 1, held: Held | None = None) -> None:
-        row = knowing(start, (), ())
-        if held and held.vectors:
-            self.run_in_registers(row, held)
-            return
-        for folds in self.formula.rounds:
-            row = knowing(row, folds, self.of_team(folds, self.fold(row, folds, row_lanes)))
-        if self.writes:
-            self.write_row(row)
-            for stretch in self.elements if self.formula.element_writes else ():
-                for k in self.numbers(stretch):
-                    self.write(
-                        stretch.at(row, stretch.index_of(k)), stretch.first + k * stretch.lanes, stretch.lanes
-                    )
-
-    def run_in_registers(self, row: Any, held: Held) -> None:
-        """The row is whole vectors. Past its end, a thread computes its last one again, and drops that."""
-        vectors = self.elements[0]
-        numbers = [self.member + k * self.team for k in range(held.vectors)]
-        inside = [held.fill_the_row or k < vectors.size for k in numbers]
-        places = numbers if held.fill_the_row else [min(k, max(vectors.size - 1, 0)) for k in numbers]
-        points = [vectors.at(row, vectors.index_of(k)) for k in places]
-        for folds in self.formula.rounds:
-            points = [point(self.sources(folds)) for point in points]
-            row = knowing(row, folds, self.fold_held(points, inside, folds))
-            points = [joined(point, row) for point in points]
-        if self.writes:
-            self.write_row(row)
-            for k, (point, counts) in enumerate(zip(points, inside, strict=True)):
-                if counts:
-                    self.write(point, k * vectors.lanes, vectors.lanes)
-
-    def write(self, point: Any, place: Any, lanes: int) -> None:
-        """`place` is in the tallies."""
-        point = point([x.step for x in self.formula.element_writes + self.formula.tallies])
-        write(point, self.formula.element_writes)
-        for tally, x in zip(self.tallies, self.formula.tallies, strict=True):
-            wf.store(tally, place, wf.load(tally, place, lanes=lanes) + point[x.step])
-
-    def numbers(self, stretch: Stretch) -> Any:
-        if self.formula.part_axis is None:
-            return range(self.member, stretch.size, self.team)
-        part, parts = self.part
-        length = wf.ceil_div(wf.ceil_div(stretch.size, max(parts, 1)), self.team) * self.team
-        start, stop = (min(k * length, stretch.size) for k in (part, part + 1))
-        return range(start + self.member, stop, self.team)
-
-    def fold(self, row: Any, folds: Any, row_lanes: int) -> Any:
-        return self.of_all(folds, [self.fold_stretch(row, folds, x, row_lanes) for x in self.elements])
-
-    def fold_stretch(self, row: Any, folds: Any, stretch: Stretch, row_lanes: int) -> Any:
-        totals = self.identities(folds, max(stretch.lanes, row_lanes))
-        for k in self.numbers(stretch):
-            totals = self.with_terms(folds, totals, stretch.at(row, stretch.index_of(k))(self.sources(folds)))
-        return self.of_lanes(folds, totals, stretch.lanes)
-
-    def fold_held(self, points: Any, inside: Any, folds: Any) -> Any:
-        totals = self.identities(folds, self.elements[0].lanes)
-        for point, counts in zip(points, inside, strict=True):
-            if counts:
-                totals = self.with_terms(folds, totals, point)
-        return self.of_team(folds, self.of_lanes(folds, totals, self.elements[0].lanes))
-
-    def write_row(self, row: Any) -> None:
-        if self.formula.row_writes and self.member == 0:
-            write(row, self.formula.row_writes)
-
-    # The totals of a round are a tuple, with an item for each fold.
-
-    def sources(self, folds: Any) -> Any:
-        return [self.formula.steps[k].args[0] for k in folds]
-
-    def identities(self, folds: Any, lanes: int) -> Any:
-        steps = [self.formula.steps[k] for k in folds]
-        return [wf.vector(*[step.what.in_type_of(step)[1]] * lanes) for step in steps]
-
-    def combined(self, folds: Any, left: Any, right: Any) -> Any:
-        return [self.formula.steps[k].what.op(x, y) for k, x, y in zip(folds, left, right, strict=True)]
-
-    def with_terms(self, folds: Any, totals: Any, point: Any) -> Any:
-        return self.combined(folds, totals, [point[k] for k in self.sources(folds)])
-
-    def of_lanes(self, folds: Any, totals: Any, lanes: int) -> Any:
-        if lanes > 1 and wf.this_chip.is_cpu:
-            return [
-                total_of_lanes(self.formula.steps[k].what.op, x) for k, x in zip(folds, totals, strict=True)
-            ]
-        return totals if lanes == 1 else self.of_all(folds, tuple(zip(*totals, strict=True)))
-
-    def of_all(self, folds: Any, items: Any) -> Any:
-        half = len(items) // 2
-        if not half:
-            return items[0]
-        return self.combined(folds, self.of_all(folds, items[:half]), self.of_all(folds, items[half:]))
-
-    def of_team(self, folds: Any, totals: Any) -> Any:
-        if self.team > wf.warp_size:
-            return block_reduce(totals, lambda left, right: self.combined(folds, left, right))
-        for step in wf.unroll(range(log2(self.team))):
-            totals = self.combined(folds, totals, wf.shuffle_xor(totals, 1 << step))
-        return totals

@@ -6,14 +6,16 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeVar
 
-from warpfit.fusion.choices import schedule_for
-from warpfit.fusion.formula import Check, Formula, Number, Step, Write, after
+from warpfit.fusion.choices import schedule_for, with_cpu_lanes
+from warpfit.fusion.formula import Check, Formula, Number, Step, Write, after, needed_for
 from warpfit.fusion.layouts import Layout, Operand
 from warpfit.fusion.lengths import estimate, is_known
 from warpfit.fusion.nests import Access
 from warpfit.fusion.schedules import Schedule
+from warpfit.fusion.shares import KEPT_BYTES
 from warpfit.fusion.tape import Shape
 from warpfit.ir import types as t
+from warpfit.ops.device.rows import CPU_LANES
 
 T = TypeVar("T", bound=Hashable)
 
@@ -53,6 +55,7 @@ class Stage:
         for access, operands in layout.nest.operands.items():
             self._step_of[access] = self._step(access, tuple(self._step_of[x] for x in operands))
         self.formula = self._formula()
+        self.formula = self.formula._replace(kept=self._worth_keeping())
         self.schedule = self._schedule()
 
     def tally(self, term: Access, array: int, shape: Shape) -> None:
@@ -116,25 +119,50 @@ class Stage:
         part = None if loops.part is None else self._loop_numbers[loops.part]
         return Formula(steps, outer, inner, rounds, of_rows, of_elements, part)
 
+    def _worth_keeping(self) -> tuple[int, ...]:
+        """One term, such as softmax's `exp`, if it is computed and a row's worth fits."""
+        formula, steps = self.formula, self.formula.steps
+        if not formula.rounds or len(formula.inner) != 1 or not is_known(self.extents[formula.inner[0]]):
+            return ()
+        folds = [k for folds in formula.rounds for k in folds]
+        again = needed_for(steps, [x.step for x in formula.element_writes], folds)
+        count = self.extents[formula.inner[0]] * (CPU_LANES if self._layout.work.is_abreast else 1)
+        return tuple(
+            k
+            for k in (steps[fold].args[0] for fold in formula.rounds[-1])
+            if k in again and steps[k].kind == "apply" and not isinstance(steps[k].what, t.DType)
+            if steps[k].dtype in (t.float32, t.float64) and count * steps[k].dtype.itemsize <= KEPT_BYTES
+        )[:1]
+
     def _schedule(self) -> Schedule:
         formula, last = self.formula, len(self.extents) - 1
         along_last = [x for x in formula.steps if last in x.axes]
         written = [
             formula.steps[x.step] for x in formula.row_writes + formula.element_writes if last in x.axes
         ]
-        return schedule_for(
+
+        def takes_vectors(loop: int) -> bool:
+            return not any(
+                x.kind == "gather" or isinstance(x.what, Check) or (x.kind == "index" and loop in x.axes)
+                for x in formula.steps
+            )
+
+        schedule = schedule_for(
             self._layout.work,
             parts=1 if formula.part_axis is None else self.extents[formula.part_axis],
             run=estimate(self.extents[last]) if self.extents else 1,
             read=[x.dtype.itemsize for x in along_last],
             written=[x.dtype.itemsize for x in written],
-            in_vectors=not any(
-                x.kind == "gather" or isinstance(x.what, Check) or (x.kind == "index" and last in x.axes)
-                for x in formula.steps
-            ),
+            in_vectors=takes_vectors(last),
             rereads=len(formula.rounds) + bool(formula.element_writes) > 1
             and is_known(*[self.extents[k] for k in formula.inner]),
         )
+        can_turn = last - 1 in formula.outer and formula.part_axis is None
+        run, lines = (
+            estimate(self.extents[k]) if k >= 0 and takes_vectors(k) else 0 for k in (last, last - 1)
+        )
+        widest = max((x.dtype.itemsize for x in along_last + written), default=1)
+        return with_cpu_lanes(schedule, widest, run, lines * can_turn)
 
 
 def _numbered(numbers: dict[T, int], item: T) -> int:
