@@ -40,10 +40,11 @@ def replaced_calls(predict: Callable[[], object], patch: wf.Patch) -> Callable[[
 def compare(name: str, device: str) -> None:
     library, build = MODELS[name]
     predict = build(device, SIDE)
-    expected = predict()
+    exactly = peer_models.without_tf32(predict)
+    expected = exactly()
     with wf.patch(library) as patch:
         try:
-            torch.testing.assert_close(predict(), expected, rtol=1e-3, atol=1e-3)
+            torch.testing.assert_close(exactly(), expected, rtol=1e-3, atol=1e-3)
             results = "the same"
         except AssertionError:  # as they may, where the library rounds its class offsets or leaves ties open
             results = "differ"

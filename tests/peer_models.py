@@ -27,6 +27,11 @@ def with_fitted_norms(module, *inputs):
     return module.eval()
 
 
+def without_tf32(predict):
+    """cuDNN's default keeps 10 bits of each input, so a change in the 24th can move a result by 0.005."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)(predict)
+
+
 def yolo(name, side):
     from ultralytics import YOLO
 

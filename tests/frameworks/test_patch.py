@@ -147,7 +147,8 @@ def test_ultralytics_attention():
 
 
 def test_mask_rcnn(device):
-    actual, expected = both("torchvision", peer_models.mask_rcnn(device, 96), "nms", "pool", "_paste")
+    predict = peer_models.without_tf32(peer_models.mask_rcnn(device, 96))
+    actual, expected = both("torchvision", predict, "nms", "pool", "_paste")
     assert len(expected[0]["scores"]) > 10
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
@@ -155,7 +156,9 @@ def test_mask_rcnn(device):
 @pytest.mark.parametrize("version", ["RTDetr", "RTDetrV2"])
 def test_rt_detr(version, device):
     pytest.importorskip("transformers")
-    results = both("transformers", peer_models.rt_detr(device, 96, version), "attend")
+    results = both(
+        "transformers", peer_models.without_tf32(peer_models.rt_detr(device, 96, version)), "attend"
+    )
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
