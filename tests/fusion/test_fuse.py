@@ -121,6 +121,16 @@ def test_a_short_last_axis_with_gaps(dtype):
         assert_same(add_relu(a, b[:, :1]), np.where(a + b[:, :1] < 0, a.dtype.type(0), a + b[:, :1]))
 
 
+@slow
+@pytest.mark.parametrize("count", [9, 30])
+def test_many_sums_down_the_columns_fit_in_shared_memory(target, count):
+    def moments(x):
+        return sum(((x + k) * x).sum(0) for k in range(count))
+
+    x = uniform((128, 32), np.float64)
+    np.testing.assert_allclose(wf.fuse(moments)(x), moments(x), rtol=1e-12)
+
+
 def test_a_cpu_computes_each_weight_of_a_softmax_once():
     kernel = softmax.compile(uniform((3, 1000)), target="cpu").source.partition("_kernel_thread(")[2]
     assert kernel.count("wf_exp_f32x16(") == 1

@@ -149,3 +149,12 @@ def test_coalescing_merges_what_is_contiguous():
     ]:
         (rows,), found = wf.coalesced((values,), axis)
         assert (rows.shape, found) == (shape, closer)
+
+
+def test_out_may_be_a_field_of_packed_records():
+    x = np.arange(72, dtype=np.float32).reshape(4, 3, 6)
+    records = np.zeros(4, [("sums", "f4", 3), ("running", "f4", (3, 6)), ("flag", "u1")])
+    wf.sum(x, 2, out=records["sums"])
+    wf.cumsum(x, 2, out=records["running"])
+    np.testing.assert_array_equal(records["sums"], x.sum(2))
+    np.testing.assert_array_equal(records["running"], x.cumsum(2))

@@ -80,22 +80,32 @@ def _uncoalesced(operands: Any, axis: int) -> Any:
 def coalesced(operands: Sequence[Any], axis: int) -> tuple[Sequence[Any], int]:
     """Views with `axis` last. The other axes are in the first array's memory order, and merged if possible.
 
-    A later array may lack `axis`, or be None. It also gives how many of the other axes lie closer in memory.
+    A later array may lack `axis`, or be None. It also gives how many of the other axes lie closer in memory
+    than `axis`. A program merges none, and takes all but a unit stride to be in C order.
     """
-    shape, strides = operands[0].shape, arrays.strides_of(operands[0])
-    steps = [(n > 1 and abs(stride)) or math.inf for n, stride in zip(shape, strides, strict=True)]
+    shape = operands[0].shape
+    steps = [
+        math.inf if n == 1 or x == 0 else abs(x) for n, x in zip(shape, _strides(operands[0]), strict=True)
+    ]
     order = sorted(range(len(shape)), key=lambda k: -steps[k])
     views, others = _with_axis_last(operands, axis, order), [k for k in order if k != axis]
-    columns = zip(*[arrays.strides_of(x) for x in views if x is not None], strict=False)
-    groups: list[tuple[int, Any]] = []  # an extent, and its stride in each array
-    for k, mine in zip(others, columns, strict=False):
-        if groups and groups[-1][1] == tuple(x * shape[k] for x in mine):
-            groups.append((groups.pop()[0] * shape[k], mine))
+    groups: list[tuple[int, list[int]]] = []  # an extent, and its stride in each array
+    for place, k in enumerate(others):
+        strides = [_strides(x)[place] for x in views if x is not None]
+        if groups and groups[-1][1] == [x * shape[k] for x in strides]:
+            groups.append((groups.pop()[0] * shape[k], strides))
         elif shape[k] != 1:
-            groups.append((shape[k], mine))
-    leading = tuple(n for n, _ in groups) or (1,) * bool(others)
+            groups.append((shape[k], strides))
+    leading = [n for n, _ in groups]
+    if others and not leading:  # so that a batch of one is compiled as any other
+        leading = [1]
     views = [None if x is None else arrays.merged(x, (*leading, *x.shape[len(others) :])) for x in views]
-    return views, sum(0 < abs(mine[0]) < steps[axis] for _, mine in groups)
+    return views, sum(0 < abs(strides[0]) < steps[axis] for _, strides in groups)
+
+
+def _strides(x: Any) -> Sequence[int]:
+    """In the library's own unit, since a field of NumPy's records need not step by whole elements."""
+    return x.strides if hasattr(x, "strides") else x.stride()  # type: ignore[no-any-return]
 
 
 @kernel(checked=False)

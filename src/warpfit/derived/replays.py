@@ -73,6 +73,7 @@ def with_replay(
     is_fixed = returns == [*[None] * (len(returns) - 1), count] and len({*map(id, present)}) == len(present)
     if not is_fixed:
         return finish(arrays, count), None
+    # Most results are just the one array, and then a replay need not finish it.
     is_bare = count is None and len(arrays) == 1 and finish(arrays, None) is arrays[0]
     replay = _written_out(inputs, steps, arrays, None if is_bare else finish, captures or Captures())
     return finish(arrays, count), replay

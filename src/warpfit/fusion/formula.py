@@ -85,7 +85,7 @@ class Formula(NamedTuple):
     element_writes: tuple[Write, ...]
     part_axis: int | None  # the outer loop that cuts each row into parts
     tallies: tuple[Write, ...] = ()  # each team adds the step to its own row of the array
-    kept: tuple[int, ...] = ()  # terms of the last round that a CPU keeps, since a write needs them again
+    kept: int | None = None  # a term of the last round that a CPU keeps, since a write needs it again
 
 
 def needed_for(steps: Sequence[Step], results: Iterable[int], known: Container[int]) -> set[int]:

@@ -36,7 +36,11 @@ def launch(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, exte
         _launch_on_a_cpu(formula, schedule, arrays, scalars, extents)
         return
     lanes, apart = schedule.lanes, max(wf.warp_size, COLUMNS_A_BLOCK) if schedule.is_abreast else 1
-    team = min(schedule.team, max(widest_team() // apart, 1))
+    widest = widest_team()
+    if schedule.is_abreast:  # each thread puts its totals in shared memory
+        each = sum(x.dtype.itemsize for x in formula.steps if x.kind == "fold")
+        widest = min(widest, wf.this_chip.shared_per_block // max(2 * each, 1))
+    team = min(schedule.team, max(widest // apart, 1))
     held = schedule.held if team == schedule.team else Held()
     threads = min(BLOCK_OF_TEAMS, widest_team()) if team * apart <= wf.warp_size else team * apart
     if not team:

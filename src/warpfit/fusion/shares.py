@@ -67,21 +67,22 @@ class Share(NamedTuple):
         if held and held.vectors:
             self.run_in_registers(row, held)
             return
-        kept = [self.formula.steps[k].dtype for k in self.formula.kept] if wf.this_chip.is_cpu else ()
-        rooms = [wf.local(dtype, KEPT_BYTES // dtype.itemsize) for dtype in kept]
+        kept, room = self.formula.kept, None
+        if wf.this_chip.is_cpu and kept is not None:
+            room = wf.local(
+                self.formula.steps[kept].dtype, KEPT_BYTES // self.formula.steps[kept].dtype.itemsize
+            )
         for folds in self.formula.rounds:
-            totals = self.fold(row, folds, row_lanes, rooms if folds == self.formula.rounds[-1] else ())
+            totals = self.fold(row, folds, row_lanes, room if folds == self.formula.rounds[-1] else None)
             row = knowing(row, folds, self.of_team(folds, totals))
         if self.writes:
             self.write_row(row)
             for stretch in self.elements if self.formula.element_writes else ():
                 for k in self.numbers(stretch):
                     point, place = stretch.at(row, stretch.index_of(k)), stretch.first + k * stretch.lanes
-                    if rooms:
-                        terms = [
-                            wf.load(x, place * row_lanes, lanes=stretch.lanes * row_lanes) for x in rooms
-                        ]
-                        point = knowing(point, self.formula.kept, terms)
+                    if kept is not None and room is not None:
+                        term = wf.load(room, place * row_lanes, lanes=stretch.lanes * row_lanes)
+                        point = knowing(point, (kept,), [term])
                     self.write(point, place, stretch.lanes)
 
     def run_in_registers(self, row: Any, held: Held) -> None:
@@ -116,17 +117,21 @@ class Share(NamedTuple):
         start, stop = (min(k * length, stretch.size) for k in (part, part + 1))
         return range(start + self.member, stop, self.team)
 
-    def fold(self, row: Any, folds: Any, row_lanes: int, rooms: Any) -> Any:
-        return self.of_all(folds, [self.fold_stretch(row, folds, x, row_lanes, rooms) for x in self.elements])
+    def fold(self, row: Any, folds: Any, row_lanes: int, room: Any) -> Any:
+        return self.of_all(folds, [self.fold_stretch(row, folds, x, row_lanes, room) for x in self.elements])
 
-    def fold_stretch(self, row: Any, folds: Any, stretch: Stretch, row_lanes: int, rooms: Any) -> Any:
+    def fold_stretch(self, row: Any, folds: Any, stretch: Stretch, row_lanes: int, room: Any) -> Any:
         totals = self.identities(folds, max(stretch.lanes, row_lanes))
         for k in self.numbers(stretch):
             point = stretch.at(row, stretch.index_of(k))(self.sources(folds))
             totals = self.with_terms(folds, totals, point)
-            for j, room in enumerate(rooms):
-                term = wf.vector(*[room.dtype(1)] * (stretch.lanes * row_lanes)) * point[self.formula.kept[j]]
-                wf.store(room, (stretch.first + k * stretch.lanes) * row_lanes, term)
+            if room is not None:
+                ones = wf.vector(
+                    *[room.dtype(1)] * (stretch.lanes * row_lanes)
+                )  # in case the term is one number
+                wf.store(
+                    room, (stretch.first + k * stretch.lanes) * row_lanes, ones * point[self.formula.kept]
+                )
         return self.of_lanes(folds, totals, stretch.lanes)
 
     def fold_held(self, points: Any, inside: Any, folds: Any) -> Any:

@@ -119,20 +119,20 @@ class Stage:
         part = None if loops.part is None else self._loop_numbers[loops.part]
         return Formula(steps, outer, inner, rounds, of_rows, of_elements, part)
 
-    def _worth_keeping(self) -> tuple[int, ...]:
-        """One term, such as softmax's `exp`, if it is computed and a row's worth fits."""
+    def _worth_keeping(self) -> int | None:
+        """A term, such as softmax's `exp`, if it is computed and a row's worth fits."""
         formula, steps = self.formula, self.formula.steps
         if not formula.rounds or len(formula.inner) != 1 or not is_known(self.extents[formula.inner[0]]):
-            return ()
+            return None
         folds = [k for folds in formula.rounds for k in folds]
         again = needed_for(steps, [x.step for x in formula.element_writes], folds)
         count = self.extents[formula.inner[0]] * (CPU_LANES if self._layout.work.is_abreast else 1)
-        return tuple(
-            k
-            for k in (steps[fold].args[0] for fold in formula.rounds[-1])
-            if k in again and steps[k].kind == "apply" and not isinstance(steps[k].what, t.DType)
-            if steps[k].dtype in (t.float32, t.float64) and count * steps[k].dtype.itemsize <= KEPT_BYTES
-        )[:1]
+        for k in (steps[fold].args[0] for fold in formula.rounds[-1]):
+            is_computed = steps[k].kind == "apply" and not isinstance(steps[k].what, t.DType)
+            fits = steps[k].dtype in (t.float32, t.float64) and count * steps[k].dtype.itemsize <= KEPT_BYTES
+            if k in again and is_computed and fits:
+                return k
+        return None
 
     def _schedule(self) -> Schedule:
         formula, last = self.formula, len(self.extents) - 1

@@ -7,6 +7,7 @@
 
 enum { MAX_ARGUMENTS = 64, MAX_DIMENSIONS = 16 };  // the first as in ffi.py
 #define NARROW 1000000000LL  // likewise: what "narrow" promises of every integer, offset and size
+#define LARGEST_STORAGE (1ULL << 44)  // of a tensor, in bytes
 
 // All that compiled code may assume of one argument. No length is here.
 typedef struct {
@@ -126,7 +127,7 @@ static wf_status add_ndarray(wf_call *call, const char *name, arguments *all, in
 static wf_status view_tensor(PyObject *tensor, DLTensor *view) {
   if (wf_pytorch->view(tensor, view)) return (wf_status)RAISED;
   uintptr_t address = (uintptr_t)view->data + view->byte_offset;
-  if (address >> 44) return WF_OK;
+  if (address > LARGEST_STORAGE) return WF_OK;
   PyObject *offset = PyObject_CallMethodObjArgs(tensor, wf_storage_offset, NULL);
   if (!offset) return (wf_status)RAISED;
   if (address == (uintptr_t)PyLong_AsVoidPtr(offset) * (view->dtype.bits / 8)) view->data = 0, view->byte_offset = 0;

@@ -60,7 +60,7 @@ def reduce_rows(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], tile: wf.C
 
 @wf.program
 def reduce_columns(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], in_planes: wf.Const[bool]) -> None:
-    """Likewise, where rows lie side by side in memory along the last axis but one, or along two axes."""
+    """The rows lie side by side in memory along the last axis but one, and `in_planes` the one before too."""
     rows, n = max(row_count(x), 1), x.shape[-1]
     if wf.this_chip.is_cpu:
         job = _job(x, out, monoid, CPU_COLUMN_PART)
@@ -83,7 +83,7 @@ def reduce_columns(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], in_plan
 
 @wf.program
 def reduce_few(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid]) -> None:
-    """Likewise, for rows of 1 to FEW elements."""
+    """The rows have from 1 to FEW elements."""
     job, is_abreast = _job(x, out, monoid, FEW), wf.unit_axis(x) == x.ndim - 2
     # A C compiler vectorises neither keys nor halves in the unrolled form.
     if wf.this_chip.is_cpu and (monoid.key or _is_half(x)) and is_abreast and x.shape[-2] >= CPU_LANES:
