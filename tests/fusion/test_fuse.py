@@ -301,3 +301,10 @@ def test_sums_down_the_columns_ride_along_with_the_rows(target, shape):
         np.testing.assert_allclose(found, expected, atol=1e-10)
     first, *others = (x.name for x in wf.fuse(centre).compile(x, gain, target="sm_90").kernels)
     assert "tallying" in first and len(others) <= 2
+
+
+def test_a_cpu_steps_through_three_loops_with_no_division():
+    x, scale = uniform((2, 3, 40)), uniform((2, 1, 40))
+    scaled = wf.fuse(lambda x, scale: x * scale)
+    np.testing.assert_array_equal(scaled(x, scale), x * scale)
+    assert "floor_div" not in scaled.compile(x, scale, target="cpu").source

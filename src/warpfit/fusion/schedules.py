@@ -82,6 +82,9 @@ def across(array: Any, scalar: Any, extent: Any, formula: wf.Const[Formula], lan
         if len(rows.loops) < 2:
             for number in wf.grid(rows.size):
                 run(rows, rows.index_of(number))
+        elif wf.this_chip.is_cpu:  # where a division would keep the last loop from being vectorised
+            for index in wf.grid(*rows.counts):
+                run(rows, index)
         else:
             for line, place in wf.grid(math.prod(rows.counts[:-1]), rows.counts[-1]):
                 run(rows, (*position(rows.counts[:-1], line), place))

@@ -261,7 +261,9 @@ def reduce_serially(job: Job, monoid: wf.Const[Monoid], is_parted: wf.Const[bool
         values, start = job.values[at], part * job.part_length
         end, total = min(start + job.part_length, job.length), identity
         if monoid.key and job.indexed is None:
-            start, end = _run_with_least_key(values, start, end, monoid.key)
+            if end - start > CPU_LANES:
+                start = _first_with_least_key(values, start, end, monoid.key)
+                end = start + 1
         elif monoid.commutative and not monoid.key and identity.dtype.is_float:
             total, start = _total_in_vectors(values, start, end, monoid.op, identity)
         elif monoid.commutative and not monoid.key and identity.dtype.bits < 32:
@@ -310,17 +312,19 @@ def _total_of_narrow(values: wf.Array, start: wf.Int, end: wf.Int, op: Any, iden
     return total, start
 
 
-def _run_with_least_key(values: wf.Array, start: wf.Int, end: wf.Int, key: Any) -> Any:
-    """The first short range that holds it. With no index to carry, the search is vectorised."""
+def _first_with_least_key(values: wf.Array, start: wf.Int, end: wf.Int, key: Any) -> wf.Int:
+    """With no index to carry, the search for the short run that holds it is vectorised."""
     unsigned = wf.uint64 if values.dtype.bits == 64 else wf.uint32
     best, least = start, unsigned(unsigned.max)
-    for run in range(start, end if end - start > CPU_RUN else start, CPU_RUN):
+    for run in range(start, end, CPU_RUN):
         of_run = least
         for i in range(run, min(run + CPU_RUN, end)):
             of_run = min(of_run, unsigned(key(values[i])))
         if of_run < least:
             best, least = run, of_run
-    return best, min(best + CPU_RUN, end)
+    while best < end - 1 and key(values[best]) > least:
+        best += 1
+    return best
 
 
 @wf.kernel(checked=False)
