@@ -10,7 +10,7 @@ from warpfit.compat.device.yolo import FastNms, choose_confident, detect_rows, g
 from warpfit.derived.door import adapter
 from warpfit.derived.parameters import integer
 from warpfit.errors import ArgumentError
-from warpfit.jit.arrays import dtype_of, empty_like, from_host, library_of, merged, permuted, to_numpy
+from warpfit.jit.arrays import dtype_of, empty_like, from_host, library_of, merged, to_list
 from warpfit.vision.arguments import check_score_count, float_type, fraction, limit
 from warpfit.vision.device.batch import keeps_many
 from warpfit.vision.device.sizes import PROGRAMS, by_size
@@ -55,25 +55,26 @@ def non_max_suppression(
     float_type("prediction", prediction)
     floor, most = fraction("conf_thres", conf_thres, "a score"), limit("max_det", max_det)
     wanted, iou = None if classes is None else _listed(classes), fraction("iou_thres", iou_thres)
-    if end2end or (prediction.shape[-1:] == (6,) and not nc):
+    shape = tuple(prediction.shape)
+    if end2end or (shape[-1:] == (6,) and not nc):
         count, rows, anchors = _confident(prediction, floor, wanted, most)
     else:
-        nc = _count_classes(tuple(prediction.shape), limit("nc", nc), rotated)
-        candidates = min(limit("max_nms", max_nms), prediction.shape[2] * (nc if multi_label else 1))
+        nc = _count_classes(shape, limit("nc", nc), rotated)
+        candidates = min(limit("max_nms", max_nms), shape[2] * (nc if multi_label else 1))
         # An oriented head's candidates are only ranked here, under a threshold that suppresses none.
         room, threshold = (candidates, 1.0) if rotated else (min(most, candidates), iou)
-        count, rows = _counts(prediction), _rows(prediction, room, prediction.shape[1] - nc + 2)
+        count, rows = _counts(prediction), _rows(prediction, room, shape[1] - nc + 2)
         anchors = _indices(prediction, room) if return_idxs else None
         turned = _rows(prediction, room, 5) if rotated else None
         is_wanted = None if wanted is None else from_host(prediction, np.isin(np.arange(nc), wanted))
         detect_rows(
-            permuted(prediction, (0, 2, 1)), nc, floor, threshold, agnostic, candidates,
+            prediction, nc, floor, threshold, agnostic, candidates,
             is_wanted, count, rows, anchors, turned, multi_label, keeps_many(room),
         )  # fmt: skip
         if turned is not None:
             chosen = _unsuppressed(turned, rows, count, iou, agnostic, min(most, room))
             rows, anchors = (x if x is None else _gathered(x, chosen, count) for x in (rows, anchors))
-    counts = list(enumerate(to_numpy(count).tolist()))
+    counts = list(enumerate(to_list(count)))
     found = [rows[image, :n] for image, n in counts]
     return (found, [anchors[image, :n] for image, n in counts]) if return_idxs else found
 
@@ -90,7 +91,7 @@ def _confident(prediction: Any, floor: float, classes: list[int] | None, most: i
 def _unsuppressed(turned: Any, rows: Any, count: Any, threshold: float, agnostic: bool, most: int) -> Any:
     """The places of the rows that stay. `count` becomes theirs."""
     chosen = _indices(rows, most)
-    for image, n in enumerate(to_numpy(count).tolist()):
+    for image, n in enumerate(to_list(count)):
         lists = turned[image, :n], rows[image, :n, 4], None if agnostic else rows[image, :n, 5]
         outs = chosen[image], merged(count[image : image + 1], ())
         by_size(ORIENTED, lists, PROGRAMS.__getitem__)(*lists, threshold, None, *outs, ORIENTED)
@@ -137,5 +138,5 @@ def _count_classes(shape: tuple[int, ...], nc: int, rotated: bool) -> int:
 
 
 def _listed(classes: Any) -> list[int]:
-    given = to_numpy(classes).tolist() if library_of(type(classes)) else classes
+    given = to_list(classes) if library_of(type(classes)) else classes
     return [integer("a class", x) for x in (given if hasattr(given, "__iter__") else [given])]

@@ -293,11 +293,8 @@ def from_host(like: Any, values: Any) -> Any:
     return result
 
 
-def to_numpy(array: Any) -> Any:
-    library = library_of(type(array))
-    if library == "torch":
-        return array.numpy(force=True)
-    return array.get() if library in ("cupy", "pyopencl.array") else np.asarray(array)
+def to_list(array: Any) -> Any:
+    return (array.get() if is_opencl(array) else array).tolist()
 
 
 @cache

@@ -63,10 +63,11 @@ def detect_rows(
     multi_label: wf.Const[bool],
     may_keep_many: wf.Const[bool],
 ) -> None:
-    """`prediction` is (B, A, 4 + classes + E)."""
-    real, after_box = real_type(prediction.dtype), prediction[:, :, 4:]
+    """`prediction` is (B, 4 + classes + E, A)."""
+    real, by_anchor = real_type(prediction.dtype), wf.moveaxis(prediction, 1, 2)
+    after_box = by_anchor[:, :, 4:]
     head = Yolo(
-        prediction[:, :, :4],
+        by_anchor[:, :, :4],
         after_box[:, :, :classes],
         real(score_threshold),
         Rule(comparable(iou_threshold, real)),
