@@ -11,7 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import argument_parser, median_device_us, median_wall_us, print_header, print_row
+from harness import (
+    argument_parser,
+    median_device_us,
+    median_wall_us,
+    median_walls_us,
+    print_header,
+    print_row,
+)
 
 import warpfit as wf
 
@@ -111,6 +118,18 @@ def beside_pytorch(name: str, x: torch.Tensor, k: int) -> float:
     return their_us / our_us
 
 
+def down_axis_0(name: str, *shape: int) -> None:
+    x = torch.rand(shape, device="cuda")
+    calls = [partial(getattr(library, name), x, 0) for library in (torch, wf)]
+    torch.testing.assert_close(
+        calls[1]().double(), getattr(torch, name)(x.double(), 0).double(), rtol=1e-5, atol=0
+    )
+    theirs, ours = median_walls_us(calls, "cuda")
+    print_row(
+        name, " x ".join(f"{n:,}" for n in shape), f"{theirs:.0f}", f"{ours:.0f}", f"{theirs / ours:.2f}"
+    )
+
+
 def on_a_gpu() -> None:
     cub = load_cub()
     libraries = [f"CUB {cub.version() // 100_000}.{cub.version() // 100 % 1000}.{cub.version() % 100}"]
@@ -127,6 +146,12 @@ def on_a_gpu() -> None:
     ]
     mean = statistics.geometric_mean(on_rows)
     print(f"\nOn rows, the geometric mean is {mean:.1f}, and the least {min(on_rows):.1f}.")
+
+    print_header(
+        "Median wall µs along axis 0.", "cuda", [], ["Work", "Shape", "PyTorch", "warpfit", "Speed-up"]
+    )
+    for case in (("sum", 4096), ("sum", 16_384, 4096), ("argmax", 16_384, 4096), ("sum", 1 << 24, 3)):
+        down_axis_0(*case)
 
 
 def on_a_cpu() -> None:
