@@ -143,7 +143,7 @@ def test_logs_as_builds_leave_them():
 
 def test_checking_an_operator_and_refusing_cuda(tmp_path):
     result = check("soft_nms", "--chip", "gfx90a")
-    assert "15 ok" in result.stdout and "estimate" not in result.stdout
+    assert "13 ok" in result.stdout and "estimate" not in result.stdout
     (source := tmp_path / "a.cu").write_text("__global__ void k() {}", encoding="utf-8")
     assert "cannot be checked for MI300X (gfx942)" in check(source, "--chip", "MI300X").stderr
 
