@@ -6,7 +6,7 @@ import pytest
 from cli.test_check import needs, run, verdicts
 
 from warpfit import plan
-from warpfit.backends import tools
+from warpfit.backends import nvrtc, tools
 from warpfit.plan.chips import loads_on
 from warpfit.plan.remarks import read_amd_remarks
 
@@ -76,6 +76,43 @@ def test_which_code_loads_on_which_chip():
         "sm_100a": ["sm_100"],
         "sm_100f": ["sm_100", "sm_103"],
     }
+
+
+@pytest.mark.parametrize(("older", "newer"), [(50, 53), (60, 62), (70, 72), (80, 87), (87, 89), (100, 101)])
+def test_a_tegra_shares_only_ptx(older, newer):
+    assert not loads_on(f"sm_{older}", f"sm_{newer}")
+    assert loads_on(f"compute_{older}", f"sm_{newer}") and loads_on(f"sm_{newer}", f"sm_{newer}")
+
+
+def test_nvrtc_stands_no_tegra_in_for_another_chip(monkeypatch):
+    monkeypatch.setattr(
+        nvrtc, "supported_architectures", lambda: ["sm_70", "sm_86", "sm_87", "sm_100", "sm_101"]
+    )
+    nearest = [nvrtc.nearest_compatible(f"sm_{x}") for x in (72, 87, 89, 103)]
+    assert nearest == ["sm_72", "sm_87", "sm_86", "sm_100"]
+
+
+@needs("ptxas")
+@pytest.mark.parametrize(
+    ("declared", "chip", "built"), [("sm_100f", "sm_103", "sm_103"), ("sm_90a", "H100", "sm_90a")]
+)
+def test_ptx_with_a_letter(tmp_path, declared, chip, built):
+    if declared not in tools.by_architecture("ptxas"):
+        pytest.skip(f"this ptxas does not know {declared}")
+    file = tmp_path / "k.ptx"
+    file.write_text(f".version 8.8\n.target {declared}\n.address_size 64\n.visible .entry k() {{ ret; }}\n")
+    found = verdicts(file, "--chip", chip)["k"]
+    assert (found["compiled_for"], found["estimate"]) == (built, False)
+
+
+@pytest.mark.slow
+@needs("nvcc", "cuobjdump", "ptxas")
+def test_a_jetson_takes_the_ptx_beside_a_desktop_cubin(tmp_path):
+    (tmp_path / "k.cu").write_text('extern "C" __global__ void k(float *x) { *x = 1; }')
+    for name, flag in (("both.o", "-arch=sm_80"), ("cubin.o", "-gencode=arch=compute_80,code=sm_80")):
+        subprocess.run([tools.find("nvcc")[0], "-c", flag, "-o", name, "k.cu"], cwd=tmp_path, check=True)
+    assert verdicts(tmp_path / "both.o", "--chip", "Orin NX")["k"]["compiled_for"] == "sm_87"
+    assert "no code" in verdicts(tmp_path / "cubin.o", "--chip", "Orin NX", exit_code=1)["k"]["problem"]
 
 
 @pytest.mark.slow

@@ -33,6 +33,9 @@ from warpfit.plan.chips import architectures, nearest_architecture, products
         ("h100 pcie", "sm_90", 114),
         ("NVIDIA GeForce RTX 4090", "sm_89", 128),
         ("rtx4090", "sm_89", 128),
+        ("NVIDIA GeForce RTX 3080 12GB", "sm_86", 70),
+        ("RTX 3080 10GB", "sm_86", 68),
+        ("RTX 2060 12 GB", "sm_75", 34),
     ],
 )
 def test_names(spelling, name, sm_count):
@@ -43,6 +46,10 @@ def test_names(spelling, name, sm_count):
 def test_no_name_shadows_another():
     for name, chip in (architectures() | products()).items():
         assert plan.chip(name) is chip
+
+
+def test_the_jetsons_are_the_tegras():
+    assert all(chip.tegra is str(chip.product).startswith("Jetson") for chip in products().values())
 
 
 def test_chips_are_values():

@@ -10,7 +10,7 @@ from typing import Any
 from warpfit.backends.cache import cached
 from warpfit.backends.interface import compiler_failure
 from warpfit.errors import TargetError
-from warpfit.plan.chips import loads_on, nearest_architecture
+from warpfit.plan.chips import loads_on, nearest_architecture, without_letter
 
 _EMITTED = "<warpfit>"  # the name of source that is not a user's file
 _INSTALL = "pip install 'warpfit[cu12]' (or cu13, to match a CUDA 13 PyTorch)"
@@ -27,7 +27,7 @@ def compile_cubin(
     source: str, arch: str, options: Sequence[str] = (), name: str = _EMITTED, *, with_ptx: bool = False
 ) -> Cubin:
     nvrtc = _nvrtc()
-    if arch.rstrip("af") not in supported_architectures():
+    if without_letter(arch) not in supported_architectures():
         major, minor = version()
         raise TargetError(
             f"NVRTC {major}.{minor} cannot compile for {arch}, "
@@ -54,7 +54,7 @@ def compile_cubin(
 
 
 def nearest_compatible(arch: str) -> str:
-    """A cubin runs on the later chips of its family, which an older NVRTC may not know."""
+    """A desktop cubin runs on the later chips of its family, which an older NVRTC may not know."""
     able = [name for name in supported_architectures() if loads_on(name, arch)]
     return nearest_architecture(arch, able) if able else arch
 

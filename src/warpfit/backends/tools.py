@@ -8,6 +8,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from warpfit.plan.chips import SM_PATTERN
+
 HOW_TO_INSTALL = "pip install 'warpfit[check]', or put the CUDA toolkit's on PATH"
 
 
@@ -40,4 +42,4 @@ def run(*command: str | Path, cwd: Path | None = None) -> subprocess.CompletedPr
 @cache
 def _architectures(tool: str) -> list[str]:
     # Only the help lists them in every release.
-    return re.findall(r"'(sm_\d+[af]?)'", run(tool, "--help").stdout)
+    return re.findall(f"'({SM_PATTERN})'", run(tool, "--help").stdout)

@@ -15,7 +15,7 @@ from warpfit.checking.sources import ptx_contents, read_cuda, read_ptx
 from warpfit.errors import ArgumentError, TargetError
 from warpfit.files import temporary_folder
 from warpfit.plan import KernelReport, read_ptxas_log
-from warpfit.plan.chips import loads_on
+from warpfit.plan.chips import SM_PATTERN, loads_on
 from warpfit.plan.ptxas import read_ptxas_errors
 from warpfit.plan.remarks import read_amd_remarks
 
@@ -23,7 +23,7 @@ MAX_LOG_BYTES = 256 * 2**20
 
 # ELF, a static library, a fat binary. Libraries are named "libfoo.so.1" and programs anything at all.
 _BINARY_MAGIC = (b"\x7fELF", b"!<arch>\n", b"\x50\xed\x55\xba")
-_ARCHITECTURE_IN_NAME = re.compile(r"sm_\d{2,3}[af]?(?=\.)")  # only cuobjdump's file name has the letter
+_ARCHITECTURE_IN_NAME = re.compile(rf"{SM_PATTERN}(?=\.)")  # only cuobjdump's file name has the letter
 _CLANG_ERROR = re.compile(r"^.*\berror: .*", re.MULTILINE)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from warpfit import plan
 from warpfit.errors import ArgumentError, TargetError
-from warpfit.plan.chips import architectures, compute_capability
+from warpfit.plan.chips import architectures, compute_capability, without_letter
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def default_target(file: str | Path) -> Target:
 def targets_compiled_for(
     file: Path, kernels: Sequence[plan.KernelReport], note: Callable[[str], object]
 ) -> list[Target]:
-    names = sorted({kernel.architecture.rstrip("af") for kernel in kernels}, key=compute_capability)
+    names = sorted({without_letter(kernel.architecture) for kernel in kernels}, key=compute_capability)
     known = [name for name in names if name in architectures()]
     if unknown := ", ".join(name for name in names if name not in known):
         if not known:

@@ -12,9 +12,9 @@ from warpfit.checking.request import Request
 from warpfit.errors import ArgumentError, TargetError
 from warpfit.files import temporary_folder
 from warpfit.plan import KernelReport
-from warpfit.plan.chips import compute_capability, nearest_architecture
+from warpfit.plan.chips import SM_PATTERN, loads_on, nearest_architecture, without_letter
 
-_PTX_TARGET = re.compile(r"^[ \t]*\.target\s+(sm_\d{2,3}[af]?)", re.MULTILINE)
+_PTX_TARGET = re.compile(rf"^[ \t]*\.target\s+({SM_PATTERN})", re.MULTILINE)
 _PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)")
 # nvcc hands its arguments to a shell in double quotes, inside which these still mean something.
 _SHELL_SYNTAX = re.compile(r'[$`]|\\([",]|$)')
@@ -29,7 +29,9 @@ def read_cuda(file: Path, request: Request) -> list[KernelReport]:
 def read_ptx(file: Path, request: Request) -> list[KernelReport]:
     """Assemble for each chip that can run this PTX; the others get the nearest that can."""
     declared, ptxas = ptx_contents(file)[0], tools.by_architecture("ptxas")
-    able = [name for name in ptxas if _runs_on(declared, name)]
+    able = [name for name in ptxas if loads_on(declared.replace("sm", "compute"), name)]
+    if declared.endswith("a"):  # ptxas wants the letter too
+        able = [name for name in able if name == declared]
     if not able:
         raise TargetError(f"found no ptxas for {declared}: {tools.HOW_TO_INSTALL}")
     wanted = [target.architecture for target in request.targets] or [declared]
@@ -45,17 +47,11 @@ def ptx_contents(file: Path) -> tuple[str, set[str]]:
     return declared[1], set(_PTX_ENTRY.findall(text))
 
 
-def _runs_on(ptx_target: str, architecture: str) -> bool:
-    if ptx_target.endswith(("a", "f")):
-        return architecture == ptx_target
-    return compute_capability(architecture) >= compute_capability(ptx_target)
-
-
 def _compile_cuda(file: Path, architecture: str, request: Request) -> list[KernelReport]:
     nvcc = tools.by_architecture("nvcc")
     if not nvcc:
         supported = nvrtc.supported_architectures()
-        known = architecture.rstrip("af") in supported
+        known = without_letter(architecture) in supported
         return _nvrtc(file, architecture if known else nearest_architecture(architecture, supported), request)
     if architecture not in nvcc:
         # CUDA 13's nvcc has dropped the older Jetsons, which CUDA 12's NVRTC still knows.

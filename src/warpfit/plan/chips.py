@@ -9,6 +9,9 @@ from typing import Any
 
 Dim3 = tuple[int, int, int]
 
+SM_PATTERN = r"sm_\d{2,3}[af]?"
+"""An architecture as NVIDIA's tools spell it."""
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Chip:
@@ -22,6 +25,8 @@ class Chip:
     """What to call it in messages, where that is known: "Jetson Nano"."""
     sm_count: int | None = None
     """None where the name does not tell."""
+    tegra: bool = False
+    """A Jetson's architecture, which shares machine code with no other."""
 
     warp_size: int
     max_threads_per_block: int
@@ -130,6 +135,7 @@ def architectures(*vendors: str) -> dict[str, Chip]:
         name, features, _ = row.pop("name"), row.pop("features"), row.pop("origin")
         fields: dict[str, Any] = {limit: int(value) for limit, value in row.items()}
         fields |= {f"has_{feature}": True for feature in features.split()}
+        fields["tegra"] = bool(fields.get("tegra"))
         table[name] = Chip(name=name, vendor=vendor, **fields)
     return table
 
@@ -147,9 +153,14 @@ def products() -> dict[str, Chip]:
     return table
 
 
+def without_letter(architecture: str) -> str:
+    """The chip that a compiler's "sm_90a" or "sm_100f" is for."""
+    return architecture.rstrip("af")
+
+
 def compute_capability(architecture: str) -> tuple[int, int]:
     """(major, minor) of a name such as "sm_90a" or "sm_100": only the last digit is the minor."""
-    return divmod(int(architecture.partition("_")[2].rstrip("af")), 10)
+    return divmod(int(without_letter(architecture).partition("_")[2]), 10)
 
 
 def is_spelling_of(architecture: str, name: str) -> bool:
@@ -160,10 +171,13 @@ def is_spelling_of(architecture: str, name: str) -> bool:
 def loads_on(code: str, architecture: str) -> bool:
     """Whether a chip can run machine code such as "sm_80", or PTX such as "compute_80"."""
     made_for, chip = compute_capability(code), compute_capability(architecture)
-    if code.endswith("a"):
+    if code.startswith("compute") and code == without_letter(code):
+        return chip >= made_for
+    # The Programming Guide promises binary compatibility among desktop chips only.
+    tegras = {compute_capability(x.name) for x in architectures("nvidia").values() if x.tegra}
+    if code.endswith("a") or {chip, made_for} & tegras:
         return chip == made_for
-    is_portable = code.startswith("compute") and not code.endswith("f")
-    return chip >= made_for and (is_portable or chip[0] == made_for[0])
+    return chip >= made_for and chip[0] == made_for[0]
 
 
 def nearest_architecture(architecture: str, among: Collection[str]) -> str:

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from warpfit.errors import ArgumentError
-from warpfit.plan.chips import nearest_known_chip
+from warpfit.plan.chips import SM_PATTERN, nearest_known_chip
 from warpfit.plan.resources import KernelReport, Resources
 
 MAX_OPEN_REPORTS = 1024
@@ -26,7 +26,7 @@ MAX_OPEN_REPORTS = 1024
 COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # MSBuild's "3>" and Docker's "#12", perhaps after a time stamp.
 _JOB = re.compile(r"(?:[\d\[][\d:.TZ\]-]{4,40})? ?(\d{1,5}(?::\d{1,5})?>|#\d{1,5} )")
-_ENTRY = re.compile(r"Compiling entry function '([^']+)' for '(sm_\d{2,3}[af]?)'")
+_ENTRY = re.compile(rf"Compiling entry function '([^']+)' for '({SM_PATTERN})'")
 _PROPERTIES = re.compile(r"Function properties for ([^'].*)")
 _USED = re.compile(r"Used \d{1,9} registers")
 _QUANTITY = re.compile(r"\b(\d{1,9}) (?:bytes )?(registers|barriers|smem|stack|cumulative|spill stores)")
