@@ -172,6 +172,44 @@ def test_ctrl_c_stops_a_cpu_kernel_and_the_next_call_works(tmp_path):
         process.stdout.close()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="sends signals")
+def test_ctrl_c_in_a_print_leaves_the_c_library_usable(tmp_path):
+    code = """
+        import ctypes, signal, threading
+
+        @wf.kernel
+        def chatter(x, times: int):
+            for i in wf.grid(len(x)):
+                for j in range(times):
+                    print(i, j, x[i])
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        output, x = os.dup(1), np.ones(4096, np.float32)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        chatter(x, 1)
+        signal.alarm(30)  # a lock that was left held would hang the process
+        for _ in range(20):
+            try:
+                threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+                chatter(x, 10**9)
+            except KeyboardInterrupt:
+                ctypes.CDLL(None).fflush(None)
+        os.dup2(output, 1)
+        chatter(x[:1], 1)
+    """
+    assert scripts.run(tmp_path, code, WARPFIT_TARGET="cpu") == ["0", "0", "1.0"]
+
+
+def test_a_long_line_is_printed_whole(capfd):
+    @wf.kernel(block=1)
+    def pad(value: int):
+        print(f"{value:9000d}")
+
+    with wf.target("cpu"):
+        pad[1](7)
+    assert capfd.readouterr().out == f"{7:9000d}\n"
+
+
 def test_a_child_forked_while_another_thread_loads_an_operator(tmp_path):
     code = """
         import signal, threading, time

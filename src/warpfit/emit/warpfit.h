@@ -52,9 +52,31 @@ struct wf_call {
 
 #define WF_TRY(attempt) do { wf_status wf_outcome = (attempt); if (wf_outcome) return wf_outcome; } while (0)
 
-// Unbuffered, so that nothing is lost or out of order beside the caller's own output.
-int dprintf(int descriptor, const char *format, ...);
-#define wf_print(...) dprintf(1, __VA_ARGS__)
+#ifndef __cplusplus
+double strtod(const char *text, char **end);  // for wf_repr, since a jump out of sscanf crashes
+#endif
+
+#ifdef __cplusplus
+extern "C"
+#endif
+__PTRDIFF_TYPE__ write(int descriptor, const void *text, __SIZE_TYPE__ bytes);
+
+// Unbuffered, so that nothing is lost or out of order beside the caller's own output. Ctrl-C jumps out of a
+// kernel, so it must hold no lock, as dprintf and malloc would.
+__attribute__((cold, unused))
+static void wf_print_to(int descriptor, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  int left = __builtin_vsnprintf(0, 0, format, values);
+  va_end(values);
+  if (left <= 0) return;
+  char *text = (char *)__builtin_alloca(left + 1u);
+  va_start(values, format);
+  __builtin_vsnprintf(text, left + 1u, format, values);
+  va_end(values);
+  for (int written; left && (written = (int)write(descriptor, text, left)) > 0;) text += written, left -= written;
+}
+#define wf_print(...) wf_print_to(1, __VA_ARGS__)
 
 // Threads may fail together; the first one's message is kept.
 __attribute__((format(printf, 3, 4), cold, unused))
@@ -66,10 +88,14 @@ static wf_status wf_fail(wf_call *call, wf_status status, const char *format, ..
     __builtin_vsnprintf(call->message, sizeof call->message, format, values);
     va_end(values);
 #ifdef WARPFIT_EXPLAIN
-    dprintf(2, "warpfit: %s\n", call->message);
+    wf_print_to(2, "warpfit: %s\n", call->message);
 #endif
   }
   return status;
+}
+
+static inline wf_status wf_out_of(wf_call *call, const char *memory, long long bytes) {
+  return wf_fail(call, WF_MEMORY, "out of %s: this call needs %lld bytes; free some, or split the work", memory, bytes);
 }
 
 static inline void *wf_take(wf_arena *arena, long long count, int itemsize) {

@@ -16,8 +16,7 @@ static wf_status borrow(wf_call *call, const variant *v, const arguments *all, l
     return call->device->allocate(call, bytes, memory);
   int64_t length = bytes;
   DLTensor wanted = {.device = {kDLCUDA, all->key.device_id}, .ndim = 1, .dtype = {kDLUInt, 8, 1}, .shape = &length};
-  if (wf_pytorch->allocate(&wanted, loan, 0, ignore))
-    return wf_fail(call, WF_MEMORY, "out of GPU memory: this call needs %lld bytes; free some, or split the work", bytes);
+  if (wf_pytorch->allocate(&wanted, loan, 0, ignore)) return wf_out_of(call, "GPU memory", bytes);
   *memory = (char *)(*loan)->tensor.data + (*loan)->tensor.byte_offset;
   return WF_OK;
 }

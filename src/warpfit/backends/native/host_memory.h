@@ -6,9 +6,7 @@
 
 // In small pages: scratch is sized for the worst case, and a usual call touches little of it.
 static wf_status allocate(wf_call *call, long long bytes, void **memory) {
-  if (posix_memalign(memory, WF_SCRATCH_ALIGNMENT, bytes))
-    return wf_fail(call, WF_MEMORY, "out of memory: this call needs %lld bytes; free some, or split the work", bytes);
-  return WF_OK;
+  return posix_memalign(memory, WF_SCRATCH_ALIGNMENT, bytes) ? wf_out_of(call, "memory", bytes) : WF_OK;
 }
 
 static void release(wf_call *call, void *memory) { free(memory); }
