@@ -24,11 +24,11 @@ typedef struct { long long index, stride, extent; } wf_axis;  // a slice's start
 typedef struct {
   wf_device device;
   // Gives the address. After a store or an atomic, `finish` must follow before any other access.
-  void *(*access)(wf_thread *, const wf_site *, const void *base, const wf_axis *);
-  void (*finish)(wf_thread *);
-  void (*fence)(wf_thread *, bool whole_device);
-  void (*await_copies)(wf_thread *, int pending);
-  void (*divided_by_zero)(wf_thread *, const char *place);
+  void *(*access)(const wf_site *, const void *base, const wf_axis *);
+  void (*finish)(void);
+  void (*fence)(bool whole_device);
+  void (*await_copies)(int pending);
+  void (*divided_by_zero)(const char *place);
   // For host code. Only WF_LOAD reads; any other site is a view that a launch passes.
   wf_status (*host_access)(wf_call *, const wf_site *, const void *base, const wf_axis *);
 } wf_checker;

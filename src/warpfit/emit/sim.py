@@ -60,7 +60,7 @@ class _Checking(CPrinter):
 
 class SimPrinter(_Checking, CpuPrinter):
     includes = ('#include "checker.h"',)
-    division_by_zero = "WF_CHECKER->divided_by_zero(wf_self, {})"
+    division_by_zero = "WF_CHECKER->divided_by_zero({})"
     yields = (*CpuPrinter.yields, n.Atomic)
 
     def needs_frames(self) -> bool:
@@ -76,10 +76,10 @@ class SimPrinter(_Checking, CpuPrinter):
         self.being_copied = ()
 
     def await_copies(self, pending: int) -> None:
-        self.line(f"WF_CHECKER->await_copies(wf_self, {pending});")
+        self.line(f"WF_CHECKER->await_copies({pending});")
 
     def access(self, type: DType, site: str) -> str:
-        return f"({self.type(type)} *)WF_CHECKER->access(wf_self, {site})"
+        return f"({self.type(type)} *)WF_CHECKER->access({site})"
 
     def load(self, type: DType, address: n.Address) -> Code:
         return Code(type, f"(*{self.access(type, self.site(address, 'LOAD', type.lanes))})")
@@ -90,7 +90,7 @@ class SimPrinter(_Checking, CpuPrinter):
             self.line(
                 f"*{self.access(value.type, self.site(address, 'STORE', value.type.lanes))} = wf_value;"
             )
-            self.line("WF_CHECKER->finish(wf_self);")
+            self.line("WF_CHECKER->finish();")
 
     def atomic(self, stmt: n.Atomic) -> None:
         if stmt.op != "load":
@@ -107,10 +107,10 @@ class SimPrinter(_Checking, CpuPrinter):
             self.line(f"{self.type(dtype)} *wf_element = {self.access(dtype, site)};")
             operands = tuple(Code(dtype, f"wf_operand{k}") for k in range(len(stmt.args)))
             super().atomic(n.Atomic(stmt.target, stmt.op, n.Address(element, ()), operands, "relaxed"))
-            self.line("WF_CHECKER->finish(wf_self);")
+            self.line("WF_CHECKER->finish();")
 
     def fence(self, scope: str) -> None:
-        self.line(f"WF_CHECKER->fence(wf_self, {str(scope == 'device').lower()});")
+        self.line(f"WF_CHECKER->fence({str(scope == 'device').lower()});")
 
     def barrier(self, stmt: n.Barrier) -> None:
         self.yield_("WF_AT_WARP_BARRIER" if stmt.scope == "warp" else "WF_AT_BARRIER", stmt)

@@ -103,7 +103,7 @@ static void begin_copy(cell *c) {
 }
 
 // For the order of accesses, a copy happens when its thread has waited for it.
-static void await_copies(wf_thread *thread, int pending) {
+static void await_copies(int pending) {
   watched_thread *me = sim.thread;
   uint32_t *link = &me->copies;
   me->batches++;
@@ -158,7 +158,7 @@ static void check_element(int lane) {
   }
 }
 
-static void *begin_access(wf_thread *thread, const wf_site *site, const void *base, const wf_axis *axes) {
+static void *begin_access(const wf_site *site, const void *base, const wf_axis *axes) {
   current.site = site, current.axes = axes;
   if (locate(site, base, axes, sim.thread->id, &current.address)) longjmp(sim.failed, 1);
   if ((uintptr_t)current.address % site->alignment)
@@ -175,7 +175,7 @@ static void *begin_access(wf_thread *thread, const wf_site *site, const void *ba
   return current.address;
 }
 
-static void finish_access(wf_thread *thread) {
+static void finish_access(void) {
   const wf_site *site = current.site;
   bool changed = memcmp(current.before, current.address, site->lanes * site->itemsize);
   sim.progressed |= changed && site->space != WF_LOCAL;
@@ -186,6 +186,6 @@ static void finish_access(wf_thread *thread) {
   c->published = site->action == WF_ATOMIC_STORE ? mine : joined(c->published, mine);
 }
 
-static void divided_by_zero(wf_thread *thread, const char *place) {
+static void divided_by_zero(const char *place) {
   FAIL(WF_CHECK, "division by zero: an integer's, by %s at %s; test the divisor first", who(sim.thread->id).text, place);
 }

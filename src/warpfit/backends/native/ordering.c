@@ -76,7 +76,7 @@ static void acquire(knowledge published, bool ordered) {
   me->last_read = marked;
 }
 
-static void fence(wf_thread *thread, bool whole_device) {
+static void fence(bool whole_device) {
   watched_thread *me = sim.thread;
   uint32_t only_for = whole_device ? ANY_BLOCK : block_number(me->id);
   knowledge learned = me->unfenced;
