@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import warpfit as wf
+from warpfit.backends import cc
 
 
 @wf.kernel(block=1)
@@ -70,6 +71,39 @@ def test_a_short_nms_needs_no_workspace():
     boxes = np.zeros((50, 4), np.float32)
     source = wf.nms.compile(boxes, boxes[:, 0].copy(), 0.5, target="H100").host_source
     assert "mailbox" in source and "->scratch" not in source
+
+
+FAILING_CALL = """
+static int launch_error, is_capturing;
+static int succeed() { return 0; }
+static int start() { return launch_error; }
+static int ask(handle stream, int *answer) { return *answer = is_capturing, 0; }
+
+int stays_lent(int launches, int error, int reads, int capturing) {
+  static char mailboxes[MAILBOXES][WF_MAILBOX_BYTES];
+  driver.cuCtxGetCurrent = (void *)succeed, driver.cuGetErrorName = (void *)succeed;
+  driver.cuStreamSynchronize = (void *)succeed, driver.cuLaunchKernel = (void *)start;
+  driver.cuStreamIsCapturing = ask, launch_error = error, is_capturing = capturing;
+  gpu device = {.mailboxes = mailboxes};
+  wf_call call = {.device = &device.table};
+  enter(&call);
+  call.mailbox = lend_mailbox(&call);
+  if (launches) launch(&call, &(wf_kernel){0}, (wf_dim3){0}, (wf_dim3){0}, 0, 0);
+  if (reads) read_back(&call, 0, 0, 0);
+  wf_fail(&call, WF_CHECK, "a check failed");
+  leave(&call);
+  return device.lent[0];
+}
+"""
+
+
+def test_a_failed_call_keeps_its_mailbox_only_while_a_kernel_may_write_to_it():
+    library = cc.load_library(cc.compile_library(cc.native_source("cuda.c") + FAILING_CALL, "-ldl"))
+    assert library.stays_lent(True, 0, False, False)
+    assert library.stays_lent(True, 0, True, True)  # the graph may be replayed
+    assert not library.stays_lent(False, 0, False, False)
+    assert not library.stays_lent(True, 1, False, False)  # the launch was refused
+    assert not library.stays_lent(True, 0, True, False)
 
 
 @pytest.mark.gpu

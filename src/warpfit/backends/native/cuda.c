@@ -44,8 +44,8 @@ static struct {
   int (*cuStreamSynchronize)(handle);
 } driver;
 
-// How this thread's call stands to the context that its caller had current.
-static _Thread_local struct { bool switched, is_foreign; int sm_count; } visit;
+// How this thread's call stands to the context that its caller had current, and whether it has launched since it waited.
+static _Thread_local struct { bool switched, is_foreign, has_launched; int sm_count; } visit;
 
 static gpu *gpu_of(const wf_call *call) { return (gpu *)call->device; }
 
@@ -75,7 +75,7 @@ static bool stays_in_green(handle current) {
 static wf_status enter(wf_call *call) {
   handle current = 0;
   driver.cuCtxGetCurrent(&current);
-  visit.switched = visit.is_foreign = false, visit.sm_count = gpu_of(call)->sm_count;
+  visit.switched = visit.is_foreign = visit.has_launched = false, visit.sm_count = gpu_of(call)->sm_count;
   if (current == gpu_of(call)->context) return WF_OK;
   int ordinal;
   if (current && !driver.cuCtxGetDevice(&ordinal) && ordinal == gpu_of(call)->ordinal) {
@@ -93,8 +93,8 @@ static void leave(wf_call *call) {
   handle ours;
   if (visit.is_foreign) driver.cuStreamSynchronize(call->stream);
   if (visit.switched) driver.cuCtxPopCurrent_v2(&ours);
-  // After a failure, a kernel may yet write to the mailbox, so it stays lent.
-  if (call->mailbox && !call->status)
+  // After a failure, a kernel that was not waited for may yet write to the mailbox, so it stays lent.
+  if (call->mailbox && !(call->status && visit.has_launched))
     __atomic_clear(&gpu_of(call)->lent[((char *)call->mailbox - *gpu_of(call)->mailboxes) / WF_MAILBOX_BYTES], __ATOMIC_RELEASE);
 }
 
@@ -105,9 +105,11 @@ static void *lend_mailbox(wf_call *call) {
 }
 
 static wf_status launch(wf_call *call, const wf_kernel *k, wf_dim3 g, wf_dim3 b, long long shared, void **args) {
-  return checked(call, "a launch", k->cooperative
+  WF_TRY(checked(call, "a launch", k->cooperative
       ? driver.cuLaunchCooperativeKernel(k->handle, g.x, g.y, g.z, b.x, b.y, b.z, shared, call->stream, args)
-      : driver.cuLaunchKernel(k->handle, g.x, g.y, g.z, b.x, b.y, b.z, shared, call->stream, args, 0));
+      : driver.cuLaunchKernel(k->handle, g.x, g.y, g.z, b.x, b.y, b.z, shared, call->stream, args, 0)));
+  visit.has_launched = true;
+  return WF_OK;
 }
 
 static int resident(wf_call *call, const wf_kernel *kernel, long long shared) {
@@ -122,8 +124,7 @@ static wf_status allocate(wf_call *call, long long bytes, void **memory) {
   // A pool might take all that is free, from other processes too, before it gave up on the impossible.
   int error = bytes > gpu_of(call)->memory_bytes ? CUDA_ERROR_OUT_OF_MEMORY
       : pool ? driver.cuMemAllocFromPoolAsync(memory, bytes, pool, call->stream) : driver.cuMemAlloc_v2(memory, bytes);
-  if (error != CUDA_ERROR_OUT_OF_MEMORY) return checked(call, "an allocation", error);
-  return wf_fail(call, WF_MEMORY, "out of GPU memory: this call needs %lld bytes; free some, or split the work", bytes);
+  return error == CUDA_ERROR_OUT_OF_MEMORY ? wf_out_of(call, "GPU memory", bytes) : checked(call, "an allocation", error);
 }
 
 static void release(wf_call *call, void *memory) {
@@ -145,6 +146,7 @@ static wf_status read_back(wf_call *call, void *to_host, const void *memory, lon
   if (bytes && !mailed)
     WF_TRY(checked(call, "a read from the GPU", driver.cuMemcpyDtoHAsync_v2(to_host, memory, bytes, call->stream)));
   WF_TRY(checked(call, "waiting for the GPU", driver.cuStreamSynchronize(call->stream)));
+  visit.has_launched = false;
   if (mailed) memcpy(to_host, memory, bytes);
   return WF_OK;
 }
