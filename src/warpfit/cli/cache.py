@@ -5,6 +5,7 @@ from typing import Literal
 import click
 
 from warpfit.backends import cache as disk
+from warpfit.cli.wording import counted
 
 
 @click.command()
@@ -19,7 +20,7 @@ def cache(action: Literal["clear"] | None, clear: bool) -> None:
     sizes = [status.st_size for status in disk.entries().values()]
     if action or clear:
         disk.clear()
-        count = "1 entry" if len(sizes) == 1 else f"{len(sizes)} entries"
+        count = counted(len(sizes), "entry", "entries")
         click.echo(f"Removed {count} ({_mebibytes(sum(sizes))}) from {disk.directory()}")
         return
     click.echo(f"directory  {disk.directory()}")

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from warpfit.cli.detections import DetectionFile, Image, Indices, Survivors, counted, fitting_format
+from warpfit.cli.detections import DetectionFile, Image, Indices, Survivors, corners, fitting_format
+from warpfit.cli.wording import counted
 from warpfit.vision.shapes.formats import FORMATS
 
 _T = TypeVar("_T")
@@ -59,12 +61,26 @@ class CocoFile(DetectionFile):
 
     def write(self, stream: BinaryIO, keeps: list[Survivors]) -> str:
         kept = [
-            self._records[row] | ({} if merged is None else {self._box_field: merged[k].tolist()})
+            self._records[row] if merged is None else self._with_box(self._records[row], merged[k])
             for rows, (keep, merged) in zip(self._rows, keeps, strict=True)
             for k, row in enumerate(rows[keep])
         ]
         stream.write(json.dumps(kept).encode() + b"\n")
         return counted(len(kept), "detection", "detections")
+
+    @np.errstate(all="ignore")
+    def _with_box(self, record: dict[str, Any], box: NDArray[Any]) -> dict[str, Any]:
+        """Its other spellings of the box follow, and those that this one does not determine go."""
+        spellings: dict[str, NDArray[Any]] = {}
+        if self._box_field != "bbox":
+            (points,) = corners(box[None], self.box_format)
+            spellings = {"bbox": np.r_[points.min(0), np.ptp(points, axis=0)], "poly": points.ravel()}
+        spellings[self._box_field] = box
+        return {
+            name: spellings[name].tolist() if name in spellings else value
+            for name, value in record.items()
+            if name in spellings or name not in _OWN_FIELDS.values()
+        }
 
     def _field(self, name: str, parse: Callable[[Any], _T], expected: str) -> Iterator[_T]:
         for number, record in enumerate(self._records, 1):

@@ -68,5 +68,17 @@ def fitting_format(shape: tuple[int, ...]) -> str:
     return ""
 
 
-def counted(count: int, singular: str, plural: str) -> str:
-    return f"{count:,} {singular if count == 1 else plural}"
+@np.errstate(all="ignore")
+def corners(given: NDArray[Any], box_format: str) -> NDArray[Any]:
+    """(N, 4, 2), in order round each shape. A 3-D box is seen from above."""
+    rows = given.astype(np.float64)
+    if box_format == "quad":
+        points = rows.reshape(-1, 4, 2)
+        around = np.angle((points - points.mean(1, keepdims=True)) @ [1, 1j])
+        return np.take_along_axis(points, np.argsort(around)[..., None], 1)
+    start, second = rows[:, None, :2], rows[:, None, 3:5] if box_format == "xyzwlha" else rows[:, None, 2:4]
+    steps = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    if box_format in ("xyxy", "xywh"):
+        return np.where(steps, second if box_format == "xyxy" else start + second, start)
+    turned = ((steps - 0.5) * second) @ [1, 1j] * np.exp(1j * rows[:, -1:] * (box_format != "cxcywh"))
+    return np.asarray(start + np.stack([turned.real, turned.imag], -1))

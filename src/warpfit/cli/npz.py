@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 from numpy.typing import NDArray
 
-from warpfit.cli.detections import DetectionFile, Image, Indices, Survivors, counted, fitting_format
+from warpfit.cli.detections import DetectionFile, Image, Indices, Survivors, fitting_format
+from warpfit.cli.wording import counted
 from warpfit.vision.shapes.formats import FORMATS
 
 _REMEDY = "Save it with numpy.savez(path, boxes=..., scores=..., classes=...); classes are optional."

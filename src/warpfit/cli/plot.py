@@ -10,7 +10,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from warpfit.cli.detections import Image, Survivors, counted
+from warpfit.cli.detections import Image, Survivors, corners
+from warpfit.cli.wording import counted
 
 _PANEL_INCHES = 6.5
 _FARTHEST = 1e30  # matplotlib's own arithmetic overflows on coordinates near a double's limit
@@ -20,10 +21,10 @@ _MOST_VECTOR_BOXES = 5000  # past this, an SVG or PDF embeds pixels and stays sm
 def draw(
     stream: BinaryIO, file_format: str, title: str, image: Image, box_format: str, kept: Survivors
 ) -> None:
-    boxes = _corners(image.boxes, box_format)
+    boxes = corners(image.boxes, box_format)
     after = boxes.copy()
     if kept.merged is not None:
-        after[kept.indices] = _corners(kept.merged, box_format)
+        after[kept.indices] = corners(kept.merged, box_format)
     both = np.hstack([boxes, after])
     drawable = np.abs(both).max(axis=(1, 2)) < _FARTHEST
     (left, top), (right, bottom) = _extent(both[drawable])
@@ -50,22 +51,6 @@ def draw(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a title in a script that the font lacks
         figure.savefig(stream, format=file_format, dpi=150)
-
-
-@np.errstate(all="ignore")
-def _corners(given: NDArray[Any], box_format: str) -> NDArray[Any]:
-    """(N, 4, 2), in order round each shape. A 3-D box is seen from above."""
-    rows = given.astype(np.float64)
-    if box_format == "quad":
-        points = rows.reshape(-1, 4, 2)
-        around = np.angle((points - points.mean(1, keepdims=True)) @ [1, 1j])
-        return np.take_along_axis(points, np.argsort(around)[..., None], 1)
-    start, second = rows[:, None, :2], rows[:, None, 3:5] if box_format == "xyzwlha" else rows[:, None, 2:4]
-    steps = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    if box_format in ("xyxy", "xywh"):
-        return np.where(steps, second if box_format == "xyxy" else start + second, start)
-    turned = ((steps - 0.5) * second) @ [1, 1j] * np.exp(1j * rows[:, -1:] * (box_format != "cxcywh"))
-    return np.asarray(start + np.stack([turned.real, turned.imag], -1))
 
 
 def _outline(axes: Axes, boxes: NDArray[Any], hues: NDArray[Any], strengths: NDArray[Any]) -> None:
