@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from warpfit import plan
 from warpfit.cli import main
 from warpfit.derived.stand_ins import Layout, stand_ins
 
@@ -72,7 +73,7 @@ def test_a_warmed_operator_needs_no_compiler(tmp_path, device):
     said = python(
         "-m", "warpfit", "warm", "soft_nms", "--dtype", "float32", cache=tmp_path, WARPFIT_TARGET=device
     )
-    assert said.startswith(f"2 variant(s) for {device}")
+    assert said.startswith(f"2 variants for {device}")
     without_a_compiler("-c", CALLS, cache=tmp_path, WARPFIT_TARGET=device)
 
 
@@ -132,6 +133,25 @@ def test_how_a_recorded_script_ends(tmp_path, monkeypatch, ending, status, messa
     (script := tmp_path / "ends.py").write_text(f"import sys\n{ending}")
     result = CliRunner().invoke(main, ["warm", f"--record={script}", "--help"])
     assert result.exit_code == status and message in result.output
+
+
+@pytest.mark.parametrize("fault", ["open('absent')", "wf.chip('absent')", "1 / 0"])
+def test_a_recorded_script_that_raises_shows_where(tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("WARPFIT_CACHE_DIR", str(tmp_path / "cache"))
+    (script := tmp_path / "fails.py").write_text(f"import warpfit as wf\n{fault}")
+    result = CliRunner().invoke(main, ["warm", "--record", str(script)])
+    assert result.exit_code == 2
+    assert f'"{script}", line 2' in result.stderr and f"{script} failed" in result.stderr
+
+
+def test_a_recorded_script_can_choose_its_gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPFIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    seen = []
+    monkeypatch.setattr(plan, "gpu_count", lambda: seen.append(os.environ["CUDA_VISIBLE_DEVICES"]))
+    (script := tmp_path / "chooses.py").write_text("import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '1'")
+    result = CliRunner().invoke(main, ["warm", "--record", str(script)], env={"WARPFIT_TARGET": None})
+    assert result.exit_code == 0 and seen == ["1"]
 
 
 def test_a_chip_that_is_absent(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,6 +15,7 @@ from warpfit.backends import cache, cpu, cuda
 from warpfit.checking.catalogue import own_examples
 from warpfit.checking.modules import FILE_AND_NAME, read_functions
 from warpfit.cli.progress import compiling
+from warpfit.cli.wording import counted
 from warpfit.derived.examples import Example, examples_of
 from warpfit.derived.operators import Operator
 from warpfit.derived.recording import Call, recording
@@ -81,13 +83,14 @@ def warm(
     operators, and with int64 classes for NMS. "compat" names the adapters. A file's own operators are
     compiled for their examples.
     """
-    choice = targets.parse_target(target or targets.fastest_here())
-    if choice.backend not in ("cpu", "cuda"):
+    if target and targets.parse_target(target).backend not in ("cpu", "cuda"):
         raise ArgumentError(f"warpfit keeps no binaries for {target}; name cpu, cuda or an NVIDIA chip")
     cache.require_usable()
     examples = _examples(names, dtypes) if names or not script else []
     calls = _record(script, script_args) if script else []
-    warmer = Warmer()
+    # Looking for a GPU starts CUDA, after which the script could not set CUDA_VISIBLE_DEVICES.
+    place = target or targets.fastest_here()
+    choice, warmer = targets.parse_target(place), Warmer()
 
     def warm_example(example: Example) -> None:
         warmer.fill(example.call, choice)
@@ -106,8 +109,8 @@ def warm(
     if script:
         called = ", ".join(sorted({x.function.name for x in calls}))
         click.echo(f"{script} called {called or 'no operator; only what it ran is cached'}")
-    place = f" for {target or targets.fastest_here()}" if examples or target else ""
-    click.echo(f"{len(warmer.variants)} variant(s){place} are in {cache.directory()}")
+    count = counted(len(warmer.variants), "variant", "variants")
+    click.echo(f"{count}{f' for {place}' if examples or target else ''} in {cache.directory()}")
 
 
 def _record(script: str, args: list[str]) -> list[Call]:
@@ -122,6 +125,9 @@ def _record(script: str, args: list[str]) -> list[Call]:
     except SystemExit as end:
         if end.code:
             raise ArgumentError(f"{script} failed with {end.code!r}; mend it, and record it again") from None
+    except Exception as error:
+        traceback.print_exc()
+        raise ArgumentError(f"{script} failed, as shown above; mend it, and record it again") from error
     finally:
         sys.argv, sys.path = before
     return [*calls.values()]
