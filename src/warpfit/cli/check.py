@@ -59,7 +59,7 @@ def check(
 
     Exits with 1 if a kernel cannot launch, and with 2 for bad input.
     """
-    # Imported here so that the other commands start without an ELF parser.
+    # Imported here because `warpfit --help` loads every command, and needs no ELF parser.
     from warpfit.checking import arguments, launches, request, subjects
     from warpfit.cli import progress, report
 
