@@ -21,6 +21,7 @@ from warpfit.jit.dry_runs import builds_of
 from warpfit.jit.pickling import Recipe
 from warpfit.jit.tensors import is_differentiated
 from warpfit.language import values as v
+from warpfit.language.captures import is_ours
 from warpfit.language.context import Callee, Context, bound
 from warpfit.language.lower import checked_arguments
 from warpfit.language.statements import inline
@@ -106,7 +107,7 @@ class Operator(Adapter, Callee, Generic[P]):
         """Only warpfit's own declarations are replayed: another function may read state that changes."""
         inputs = f"({''.join(f'{name}, ' for name in self.arrays)})"
         takes_a_function = any(x.kind == "function" for x in self.parameters.values())
-        if takes_a_function or not self.function.__module__.startswith("warpfit."):
+        if takes_a_function or not is_ours(self.function.__module__):
             return [], f"wf_self.carry_out({inputs}, {call}, out)"
         key = "".join(f"{x.key()}, " for name, x in self.parameters.items() if name != "out")
         replay = [

@@ -162,7 +162,7 @@ _CONVERSIONS: dict[Kind, Callable[[str, Any], Any]] = {
 
 
 def key_of_out(out: Any) -> tuple[Any, ...]:
-    """As `Parameter.key`, for one array or a tuple."""
+    """As `Parameter.key`, for one array or a tuple. `_ARRAY_KEY` would be slower for a tensor."""
     return tuple(
         [
             (type(x), x.dtype, x.shape, x.strides if hasattr(x, "strides") else x.stride())

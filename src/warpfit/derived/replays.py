@@ -90,7 +90,7 @@ def _written_out(
     namespace = Namespace(finish=finish, outcome=ffi.outcome, Key=ffi.Key, Error=Error)
     bound, calls = namespace.bound, [x for x in steps if isinstance(x, NativeCall)]
     known = {*map(id, inputs), *(id(x.array) for x in steps if isinstance(x, Derivation))}
-    used = [*results, *(y for x in steps for y in (x.args if isinstance(x, NativeCall) else [x.source]))]
+    used = [*results, *(y for x in steps for y in _read_by(x))]
     if any(id(x) not in known and _holds_an_array(x) for x in used):
         return None
     names = {id(x): f"input{k}" for k, x in enumerate(inputs) if x is not None}
@@ -109,7 +109,7 @@ def _written_out(
             return f"({names[id(value.base)]}, {bound(value.layout)})"
         return names.get(id(value)) or bound(value)
 
-    reads = [x.args if isinstance(x, NativeCall) else [x.source] for x in steps]
+    reads = map(_read_by, steps)
     last_read = {
         id(x.base if isinstance(x, Alias) else x): k for k, y in enumerate([*reads, results]) for x in y
     }
@@ -130,6 +130,10 @@ def _written_out(
         result=f"finish(({given}), count)" if finish else name_of(results[0]),
     )
     return namespace.function("replay", text)
+
+
+def _read_by(step: Derivation | NativeCall) -> list[Any]:
+    return step.args if isinstance(step, NativeCall) else [step.source]
 
 
 def _holds_an_array(value: Any) -> bool:

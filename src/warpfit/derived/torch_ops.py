@@ -17,6 +17,7 @@ from warpfit.derived.results import Result, allocated, finished, shape_of
 from warpfit.derived.torch_gradients import gradients_of, save
 from warpfit.derived.torch_schemas import TYPES, by_position_first, schema_for, twin_of, with_twins
 from warpfit.errors import ArgumentError
+from warpfit.language.captures import is_ours
 
 _names: dict[Adapter, tuple[str, str]] = {}
 _functions: dict[int, Callable[..., Any]] = {}
@@ -41,7 +42,7 @@ def op_name(identity: str) -> tuple[str, str]:
     if not (isinstance(function, Operator) and all(x.kind in TYPES for x in _parameters(function))):
         return "", ""
     if function not in _names:
-        space = "warpfit" if function.__module__.startswith("warpfit.") else "warpfit_operators"
+        space = "warpfit" if is_ours(function.__module__) else "warpfit_operators"
         names = chain([function.name], (f"{function.name}_{k}" for k in count(2)))
         _names[function] = next((space, x) for x in names if (space, x) not in _names.values())
         _define(function, "::".join(_names[function]))

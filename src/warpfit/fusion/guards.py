@@ -19,7 +19,7 @@ import warpfit
 from warpfit.errors import CompileError
 from warpfit.ir.types import DType
 from warpfit.jit.arrays import library_of
-from warpfit.language.captures import ABSENT, Captures
+from warpfit.language.captures import ABSENT, Captures, is_ours
 from warpfit.language.context import Intrinsic
 
 _ATOMS = frozenset({NoneType, EllipsisType, bool, int, str, DType})
@@ -88,8 +88,9 @@ def is_self_contained(value: Any, captures: Captures, within: tuple[Any, ...] = 
     if kind is functools.partial:
         return is_self_contained((value.func, value.args, value.keywords), captures, within)
     if kind is FunctionType:
-        is_ours = value.__globals__.get("__name__", "").partition(".")[0] == "warpfit"
-        return is_ours or _reads_only_what_is_watched(value, captures, within)
+        return is_ours(value.__globals__.get("__name__")) or _reads_only_what_is_watched(
+            value, captures, within
+        )
     if isinstance(value, type):
         return _is_dtype(value) or _is_plain_record(value) or issubclass(value, Exception)
     is_number = kind in (float, range, slice) or isinstance(value, np.number | np.bool_)

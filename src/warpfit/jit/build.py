@@ -25,7 +25,6 @@ from warpfit.passes.aliasing import written_by_launches
 from warpfit.plan import Chip, Resources
 
 HostBody = Callable[[Context, dict[str, Value]], Value]
-HOST_OPTIMISATION = "-O1"
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,7 @@ def build(
             host_source = print_checked_host(module) if backend.checked else print_host(module)
         entries = tuple(map(Entry.of, module.kernels))
         binary, host_image = side_by_side(
-            partial(backend.compile, source, entries),
-            partial(cc.compile_library, host_source, HOST_OPTIMISATION),
+            partial(backend.compile, source, entries), partial(compile_host, host_source)
         )
         if fitter.accepts(module, binary.resources):
             break
@@ -86,3 +84,7 @@ def build(
     )
     compiled = module, source, binary, host_source, host, captures, entries, fitter.shrunk
     return Build(backend, chip, *compiled, body, names, key, unit.refusal)
+
+
+def compile_host(source: str) -> bytes:
+    return cc.compile_library(source, "-O1")

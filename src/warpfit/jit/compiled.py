@@ -10,7 +10,7 @@ from pathlib import Path
 
 from warpfit.backends.cuda import CudaBackend
 from warpfit.backends.dry_run import DryRun, resident_on_host
-from warpfit.backends.interface import Entry, LoadedKernel
+from warpfit.backends.interface import LoadedKernel
 from warpfit.errors import ArgumentError
 from warpfit.export.interface import Layouts, Order, Shapes
 from warpfit.ir import nodes as n
@@ -163,7 +163,7 @@ class CompiledKernel(Compiled):
 
         def resident(shared_bytes: int) -> int:
             if build.backend.hardware is None:
-                (loaded,) = build.backend.load(build.binary, [Entry.of(kernel)])
+                (loaded,) = build.backend.load(build.binary, build.entries)
                 return resident_on_host(build.backend.device(), loaded)
             # A chip whose name does not tell its SMs is taken to have one, which is always safe.
             per_sm = kernel_occupancy(self.chip, static, kernel.threads, shared_bytes).blocks_per_sm

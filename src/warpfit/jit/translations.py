@@ -16,12 +16,12 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 import warpfit
-from warpfit.backends import cc, ffi
+from warpfit.backends import ffi
 from warpfit.backends.cache import cached
 from warpfit.backends.interface import Backend, Binary, Entry
 from warpfit.ir import types as t
-from warpfit.jit.build import HOST_OPTIMISATION, Build
-from warpfit.language.captures import Captures
+from warpfit.jit.build import Build, compile_host
+from warpfit.language.captures import Captures, is_ours
 from warpfit.language.context import Intrinsic
 from warpfit.language.values import fields
 from warpfit.plan import Chip
@@ -30,7 +30,6 @@ from warpfit.plan import Chip
 class Runnable(NamedTuple):
     """What loading needs of a build."""
 
-    backend: Backend
     binary: Binary
     kernels: Sequence[Entry]
     host: ffi.HostFunction
@@ -38,7 +37,7 @@ class Runnable(NamedTuple):
 
     @staticmethod
     def of(built: Build) -> Runnable:
-        return Runnable(built.backend, built.binary, built.entries, built.host, built.captures)
+        return Runnable(built.binary, built.entries, built.host, built.captures)
 
 
 def remembered(
@@ -64,9 +63,9 @@ def remembered(
         return Runnable.of(fresh[0])
     source, host_source, launches, written, results, returns_tuple, used = json.loads(record)
     kernels = [Entry(*fields) for fields in launches]
-    image, dtypes = cc.compile_library(host_source, HOST_OPTIMISATION), tuple(t.dtype(*x) for x in results)
+    image, dtypes = compile_host(host_source), tuple(t.dtype(*x) for x in results)
     host = ffi.HostFunction(image, frozenset(written), dtypes, returns_tuple, frozenset(used))
-    return Runnable(backend, backend.compile(source, kernels), kernels, host, Captures())
+    return Runnable(backend.compile(source, kernels), kernels, host, Captures())
 
 
 def _spelled(value: Any) -> str | None:
@@ -77,9 +76,9 @@ def _spelled(value: Any) -> str | None:
         return value.name
     if isinstance(value, BuiltinFunctionType) and value.__module__ == "_operator":
         return repr(value)
-    if type(value) is tuple or (isinstance(value, tuple) and type(value).__module__.startswith("warpfit.")):
+    if type(value) is tuple or (isinstance(value, tuple) and is_ours(type(value).__module__)):
         head, parts = type(value).__name__, fields(value)
-    elif isinstance(value, FunctionType) and value.__globals__.get("__name__", "").startswith("warpfit."):
+    elif isinstance(value, FunctionType) and is_ours(value.__globals__.get("__name__")):
         head = f"{value.__module__}.{value.__qualname__}:{value.__code__.co_firstlineno}"
         parts = tuple(cell.cell_contents for cell in value.__closure__ or ())
     else:

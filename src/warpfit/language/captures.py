@@ -232,5 +232,9 @@ def _is_settled_namespace(owner: Any) -> bool:
     return isinstance(owner, ModuleType) and is_settled(owner.__name__)
 
 
+def is_ours(module: str | None) -> bool:
+    return (module or "").partition(".")[0] == "warpfit"
+
+
 def is_settled(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _SETTLED_PACKAGES
