@@ -3,8 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from opencl_device import skip_without_opencl
 
 import warpfit as wf
+from warpfit.derived.portable import copy
+from warpfit.derived.replays import with_replay
+from warpfit.jit.arrays import empty_like, from_host
+from warpfit.plan.opencl import devices, pyopencl
 
 RNG = np.random.default_rng(0)
 
@@ -80,3 +85,17 @@ def test_a_wrong_out_is_refused_after_many_right_ones():
     for wrong in (out, out[::-1], out[:1], out[0], (np.zeros(3), np.zeros(3, np.int64))):
         with pytest.raises((ValueError, TypeError)):
             wf.topk(x, 2, out=wrong)
+
+
+def test_an_upload_is_not_replayed_as_an_empty_array():
+    skip_without_opencl()
+    cl = pyopencl()
+    context = cl.Context(devices()[:1])
+    like = cl.array.to_device(cl.CommandQueue(context), np.zeros(2, np.float32))
+
+    def work():
+        copy(from_host(like, np.float32([3, 4])), out := empty_like(like, 2, wf.float32))
+        return [out], None
+
+    result, replay = with_replay([like], work, lambda arrays, _: arrays[0])
+    assert result.get().tolist() == [3, 4] and replay is None

@@ -1,6 +1,8 @@
 """Arrays as callers really have them."""
 
 import mmap
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -219,3 +221,17 @@ def test_cupys_views():
         add += 1
         wf.kernel(add_one)(view(whole), view(whole))
         assert whole.get().tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("module", ["jax", "jax.core", "torch", "cupy", "pyopencl.array"])
+def test_a_library_that_another_thread_has_half_imported(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, ModuleType(module))
+    unmet, out = type("Unmet", (np.ndarray,), {}), np.zeros(2)
+    wf.kernel(add_one)(out, np.ones(2).view(unmet))
+    assert out.tolist() == [2, 2]
+
+
+def test_only_warpfits_own_subclasses_may_redefine_an_array():
+    kind = type("Metres", (np.ndarray,), {"__module__": "warpfit_units", "__add__": None})
+    with pytest.raises(TypeError, match="a Metres may mean more than the values in its memory"):
+        wf.kernel(add_one)(np.zeros(2), np.ones(2).view(kind))

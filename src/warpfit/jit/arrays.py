@@ -6,36 +6,30 @@ import ctypes
 import math
 import mmap
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from warpfit.backends import ffi
-from warpfit.errors import ArgumentError, ArgumentTypeError
+from warpfit.errors import ArgumentTypeError
 from warpfit.ir import types as t
 from warpfit.jit import jax_arrays, opencl_arrays
-
-if TYPE_CHECKING:
-    from warpfit.backends.opencl import Buffers
+from warpfit.language.captures import is_ours
 
 Library = Literal["numpy", "torch", "cupy", "jax", "pyopencl.array"]
 LIBRARIES = "NumPy, PyTorch, CuPy, JAX or pyopencl"
-Copies = dict[int, Any]  # by the id of the original, so that one passed twice has one copy
-
-# NumPy's flags as bits: asking for them by name warns of what np.broadcast_arrays gives.
-_ALIGNED, _WRITEABLE = 0x100, 0x400
-_NUMPYS_OWN = {np.dtype(name) for name in t.BY_NAME if name != "bfloat16"}
-_CLASSES: dict[Library, str] = {
-    "numpy": "ndarray",
-    "torch": "Tensor",
-    "cupy": "ndarray",
-    "pyopencl.array": "Array",
-}
+_CLASSES: list[tuple[Library, str, str]] = [
+    ("jax", "jax", "Array"),
+    ("jax", "jax.core", "Tracer"),
+    ("numpy", "numpy", "ndarray"),
+    ("torch", "torch", "Tensor"),
+    ("cupy", "cupy", "ndarray"),
+    ("pyopencl.array", "pyopencl.array", "Array"),
+]
 _HARMLESS = {
     "__module__", "__doc__", "__dict__", "__new__", "__init__", "__repr__", "__str__", "__hash__",
     "__array_finalize__", "__array_wrap__", "__array_priority__",
@@ -44,7 +38,7 @@ _HARMLESS = {
 LARGE_BYTES = 1 << 22
 DTYPES: dict[Any, t.DType] = {x: x for x in t.BY_NAME.values()}  # and each library's, once they are met
 PLAIN: set[type] = set()  # the classes of array that an operator has taken with no conversion
-_maskable: set[type] = set()
+MASKABLE: set[type] = set()
 _libraries: dict[type, Library | None] = {}
 
 
@@ -64,11 +58,8 @@ derivations: ContextVar[list[Any] | None] = ContextVar(
 
 def library_of(kind: type) -> Library | None:
     if kind not in _libraries:
-        found = (x for x, name in _CLASSES.items() if issubclass(kind, getattr(sys.modules.get(x), name, ())))
-        is_jax = "jax" in sys.modules and issubclass(
-            kind, (sys.modules["jax"].Array, sys.modules["jax"].core.Tracer)
-        )
-        library = "jax" if is_jax else next(found, None)
+        found = (x for x, module, name in _CLASSES if issubclass(kind, jax_arrays.loaded_class(module, name)))
+        library = next(found, None)
         if library in ("numpy", "cupy") and kind is not sys.modules[library].ndarray:
             _require_plain_meaning(kind, sys.modules[library].ndarray)
         _libraries[kind] = library
@@ -80,16 +71,16 @@ def _require_plain_meaning(kind: type, plain: type) -> None:
     known = (*plain.__mro__, np.memmap, np.matrix, np.recarray, np.ma.MaskedArray)
     own = (base for base in kind.__mro__ if base not in known)
     redefined = {name for base in own for name in vars(base) if hasattr(plain, name)} - _HARMLESS
-    if redefined and not kind.__module__.startswith("warpfit"):
+    if redefined and not is_ours(kind.__module__):
         raise ArgumentTypeError(
             f"a {kind.__name__} may mean more than the values in its memory; "
             "pass its plain values, as numpy.asarray gives them"
         )
     if issubclass(kind, np.ma.MaskedArray):
-        _maskable.add(kind)
+        MASKABLE.add(kind)
 
 
-def _require_unmasked(name: str, array: Any) -> None:
+def require_unmasked(name: str, array: Any) -> None:
     if np.ma.is_masked(array):
         raise ArgumentTypeError(
             f"{name} is a MaskedArray that hides some of its values; pass .filled(value) or .compressed()"
@@ -109,15 +100,15 @@ def remedy_for(kind: type) -> str:
 
 
 def dtype_of(name: str, array: Any) -> t.DType:
-    if _libraries.get(kind := type(array)) and kind not in _maskable and (dtype := _translate(array.dtype)):
+    if _libraries.get(kind := type(array)) and kind not in MASKABLE and (dtype := known_dtype(array.dtype)):
         return dtype
     if library_of(type(array)) is None:
         raise ArgumentTypeError(
             f"{name} is a {type(array).__name__}, not a {LIBRARIES} array; {remedy_for(type(array))}"
         )
-    if kind in _maskable:
-        _require_unmasked(name, array)
-    dtype = _translate(array.dtype)
+    if kind in MASKABLE:
+        require_unmasked(name, array)
+    dtype = known_dtype(array.dtype)
     if dtype is None:
         raise unsupported_dtype(name, array.dtype)
     return dtype
@@ -128,7 +119,7 @@ def translate_dtype(dtype: Any) -> t.DType:
     if isinstance(dtype, t.DType):
         return dtype
     try:
-        ours = _translate(np.dtype(dtype) if isinstance(dtype, type) else dtype)
+        ours = known_dtype(np.dtype(dtype) if isinstance(dtype, type) else dtype)
     except TypeError:
         ours = None
     if ours is None:
@@ -145,94 +136,11 @@ def strides_of(array: Any) -> tuple[int, ...]:
     return tuple(stride // array.dtype.itemsize for stride in array.strides)
 
 
-def _translate(dtype: Any) -> t.DType | None:
+def known_dtype(dtype: Any) -> t.DType | None:
     if dtype not in DTYPES:
         name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
         return DTYPES.setdefault(dtype, t.BY_NAME[name]) if name in t.BY_NAME else None
     return DTYPES[dtype]
-
-
-def from_numpy(name: str, array: Any, copies: Copies) -> Any:
-    """An array that the processor cannot read as it lies is replaced by one of `copies`."""
-    if type(array) in _maskable:
-        _require_unmasked(name, array)
-    flags = array.flags.num
-    if type(array) is np.ndarray and flags & _ALIGNED and array.dtype in _NUMPYS_OWN:
-        return array
-    describe, read_only = _describer(name, array.dtype, array.ndim), not flags & _WRITEABLE
-    if not (flags & _ALIGNED and array.dtype.isnative):
-        array = copies.setdefault(id(array), np.array(array, array.dtype.newbyteorder("=")))
-    return describe(array.ctypes.data, ffi.CPU, 0, read_only, *array.shape, *array.strides)
-
-
-def check_copies(names: Sequence[str], args: Sequence[Any], copies: Copies, written: Collection[int]) -> None:
-    """A copy no longer overlaps what its original did, which matters once either is written."""
-    arrays = [(name, x) for name, x in zip(names, args, strict=True) if isinstance(x, np.ndarray)]
-    for target in (args[k] for k in written if isinstance(args[k], np.ndarray)):
-        for name, other in arrays:
-            if (
-                other is not target
-                and {id(target), id(other)} & copies.keys()
-                and np.shares_memory(target, other)
-            ):
-                raise ArgumentError(
-                    f"{name} overlaps an argument that is written, and one of the two is unaligned or "
-                    "byte-swapped, so they cannot be used in place; pass a copy of one"
-                )
-
-
-def copy_back(args: Sequence[Any], copies: Copies, written: Collection[int]) -> None:
-    for target in (args[k] for k in written):
-        if id(target) in copies and target.flags.writeable:
-            np.asarray(target)[...] = copies[id(target)]
-
-
-def from_cupy(name: str, array: Any, copies: Copies, read_only: bool = False) -> bytes:
-    # CuPy's own DLPack export would tie its stream to the default one, which a graph capture forbids.
-    memory, shape = array.data, array.shape
-    describe = _describer(name, array.dtype, len(shape))
-    return describe(memory.ptr, ffi.CUDA, memory.device_id, read_only, *shape, *array.strides)
-
-
-def from_torch(name: str, tensor: Any, copies: Copies) -> bytes:
-    """For a PyTorch that lacks DLPack's exchange API."""
-    kind = ffi.CPU if tensor.is_cpu else ffi.CUDA if tensor.is_cuda and not _is_for_rocm() else -1
-    describe, size = _describer(name, tensor.dtype, tensor.ndim), tensor.element_size()
-    strides = (x * size for x in tensor.stride())
-    is_freed = tensor.storage_offset() and not tensor.untyped_storage().nbytes()  # else its address is null
-    address = 0 if is_freed else tensor.data_ptr()
-    return describe(address, kind, tensor.device.index or 0, False, *tensor.shape, *strides)
-
-
-def _is_for_rocm() -> bool:
-    return sys.modules["torch"].version.hip is not None
-
-
-def from_jax(name: str, array: Any, copies: Copies) -> Any:
-    borrowed = jax_arrays.borrow(name, array)
-    if isinstance(borrowed, np.ndarray):
-        return from_numpy(name, borrowed, copies)
-    return from_cupy(name, borrowed, copies, read_only=True)
-
-
-def from_pyopencl(name: str, array: Any, buffers: Buffers) -> bytes:
-    describe, address = _describer(name, array.dtype, array.ndim), buffers.address_of(array)
-    return describe(address, ffi.OPENCL, buffers.ordinal, False, *array.shape, *array.strides)
-
-
-@cache
-def _describer(name: str, dtype: Any, ndim: int) -> Callable[..., bytes]:
-    if (ours := _translate(dtype)) is None:
-        raise unsupported_dtype(name, dtype)
-    return ffi.array_describer(ours, ndim)
-
-
-def torch_stream(tensor: Any) -> int | None:
-    return sys.modules["torch"]._C._cuda_getCurrentRawStream(tensor.device.index) if tensor.is_cuda else None
-
-
-def cupy_stream(array: Any) -> int:
-    return int(sys.modules["cupy"].cuda.get_current_stream(array.data.device_id).ptr)
 
 
 def empty_like(array: Any, shape: int | tuple[int, ...], dtype: t.DType) -> Any:
@@ -288,7 +196,7 @@ def from_host(like: Any, values: Any) -> Any:
         return sys.modules["torch"].from_numpy(values).to(like.device)
     if library == "numpy":
         return values
-    result = empty_like(like, values.shape, dtype_of("the array", values))
+    result = _empty(like, values.shape, dtype_of("the array", values))  # a replay would not fill it
     result.set(values)
     return result
 

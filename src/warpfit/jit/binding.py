@@ -13,10 +13,10 @@ import numpy as np
 from warpfit.backends import cuda, ffi
 from warpfit.errors import ArgumentError, ArgumentTypeError
 from warpfit.ir import types as t
-from warpfit.jit import arrays, jax_arrays, opencl_arrays
+from warpfit.jit import arrays, descriptions, jax_arrays, opencl_arrays
 from warpfit.language.definitions import Expected
 
-Converter = Callable[[Any, arrays.Copies], Any]
+Converter = Callable[[Any, descriptions.Copies], Any]
 Bound = Callable[..., ffi.Reply]
 
 
@@ -68,20 +68,20 @@ def _converting(
     needed: list[tuple[int, Converter]],
     libraries: list[arrays.Library | None],
 ) -> Bound:
-    owner = next((x for x in ("torch", "cupy") if x in libraries), None)
-    first, stream_of = libraries.index(owner) if owner else 0, getattr(arrays, f"{owner}_stream", None)
+    owner = next((x for x in descriptions.STREAMS if x in libraries), None)
+    first, stream_of = (libraries.index(owner), descriptions.STREAMS[owner]) if owner else (0, None)
 
     def converted(*args: Any) -> ffi.Reply:
         native = list(args)
-        copies: arrays.Copies = {}
+        copies: descriptions.Copies = {}
         for position, convert in needed:
             native[position] = convert(args[position], copies)
-        stream = stream_of and stream_of(args[first])
+        stream = stream_of(args[first]) if stream_of else None
         if not copies:
             return call(stream, *native)
-        arrays.check_copies(names, args, copies, variants.written)
+        descriptions.check_copies(names, args, copies, variants.written)
         reply = call(stream, *native)
-        arrays.copy_back(args, copies, variants.written)
+        descriptions.copy_back(args, copies, variants.written)
         return reply
 
     return converted
@@ -125,7 +125,9 @@ def _on_their_queue(call: Bound, names: dict[int, str]) -> Bound:
 
     def queued(_: None, *args: Any) -> ffi.Reply:
         buffers = Buffers(opencl_arrays.queue_of(list(names.values()), [args[k] for k in names]))
-        native = [arrays.from_pyopencl(names[k], x, buffers) if k in names else x for k, x in enumerate(args)]
+        native = [
+            descriptions.from_pyopencl(names[k], x, buffers) if k in names else x for k, x in enumerate(args)
+        ]
         return call(buffers.as_stream(), *native)
 
     return queued
@@ -134,7 +136,7 @@ def _on_their_queue(call: Bound, names: dict[int, str]) -> Bound:
 def _converter(name: str, expected: Expected, kind: type) -> Converter | None:
     if library := arrays.library_of(kind):
         is_native = library == "pyopencl.array" or (library == "torch" and ffi.reads_tensors(kind))
-        return None if is_native else partial(getattr(arrays, f"from_{library}"), name)
+        return None if is_native else partial(descriptions.CONVERTERS[library], name)
     if (
         isinstance(expected, t.DType)
         and expected.is_integer

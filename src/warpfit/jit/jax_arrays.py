@@ -24,8 +24,13 @@ class Borrowed(np.ndarray[Any, Any]):
 Borrowed.__name__ = "JAX array"  # for messages
 
 
+def loaded_class(module: str, name: str) -> Any:
+    """For `isinstance`. It matches nothing until it is defined: another thread may be importing `module`."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 def is_traced(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+    return isinstance(value, loaded_class("jax.core", "Tracer"))
 
 
 def borrow(name: str, array: Any) -> Any:
