@@ -262,6 +262,19 @@ def test_a_registered_kernel_hides_no_gradient_and_no_write():
         register(shift, "tests::wrong", mutates="x")(torch.ones(3), torch.empty(3), 1.0)
 
 
+def test_nor_a_write_to_a_complex_tensor():
+    @wf.kernel
+    def move(x: wf.Array, out: wf.Array):
+        for i in wf.grid(len(x)):
+            out[i], x[i] = x[i], 0
+
+    x, out = torch.ones(2, 3, dtype=torch.complex64)
+    with pytest.raises(ValueError, match="move also writes x; add that to mutates"):
+        register(move, "tests::half_declared", mutates="out")(x, out)
+    register(move, "tests::declared", mutates=["x", "out"])(x.fill_(2j), out)
+    assert (x.tolist(), out.tolist()) == ([0] * 3, [2j] * 3)
+
+
 def test_what_a_graph_cannot_hold_gives_the_eager_result():
     def capped(k):
         return lambda a, b: min(a + b, k)

@@ -303,3 +303,20 @@ def test_a_view_of_a_dictionary_compiles_again_only_when_it_changes(view, monkey
     monkeypatch.setattr(dispatch, "build", lambda *args: builds.append(1) or build(*args))
     follows(lambda: sum(view(table)) + sum(table.values()), lambda: table.update({5: 6}))
     assert len(builds) == 2
+
+
+@pytest.mark.parametrize("in_closure", [False, True])
+def test_a_record_does_not_get_what_an_earlier_one_has_become(in_closure):
+    def made(n):
+        def change(new):
+            nonlocal n
+            n = options["n"] = new
+
+        options = {"n": n}
+        return (0, (lambda: n) if in_closure else options), change
+
+    read = wf.program((lambda x: x[1]()) if in_closure else (lambda x: x[1]["n"]))
+    first, change = made(1)
+    assert read(first) == 1
+    change(2)
+    assert [read(made(1)[0]), read(first), read(made(1)[0])] == [1, 2, 1]

@@ -86,6 +86,21 @@ def test_a_compiled_call_does_not_wait_for_another_threads_compiler(monkeypatch)
         assert wf.program(lambda n: n)(1) == 1
 
 
+def test_nor_does_asking_what_a_compiled_call_accesses():
+    call = (), None, (np.ones(2), out := np.ones(2))
+    add.dispatcher.accesses(*call)
+    with ThreadPoolExecutor(1) as pool, dispatch.compiling:
+        (written,) = pool.submit(add.dispatcher.accesses, *call).result(timeout=60)[1]
+    assert written is out
+
+
+def test_only_a_backends_first_variant_opens_its_device_on_a_thread(monkeypatch):
+    same = wf.program(lambda n: n)
+    assert same(1) == 1
+    monkeypatch.delattr(dispatch, "side_by_side")
+    assert same(1.5) == 1.5
+
+
 def test_a_thread_compiles_after_the_main_thread_has_ended(tmp_path):
     code = """
         import threading

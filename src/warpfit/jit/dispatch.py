@@ -30,6 +30,7 @@ from warpfit.plan import Chip
 Grid = tuple[int, ...]
 GRID_AXES = ("grid x", "grid y", "grid z")  # the spaces keep them apart from the author's parameters
 MAX_ROUTES = 256  # of one function; past that, the oldest is forgotten
+_with_runtime: set[type] = set()  # the classes of backend that have opened a device
 
 
 @dataclass
@@ -82,8 +83,10 @@ class Dispatcher:
     def __init__(self, host: Host) -> None:
         self.call: Call = self._long_way  # or the shortcut of the route last taken
         self._host, self._routes, self._routes_made = host, dict[Hashable, _Route](), 0
-        self.spread: Callable[[tuple[Any, ...]], tuple[Dispatcher, tuple[Any, ...]] | None] = lambda _: None
-        """Takes a call's records apart, for another dispatcher."""
+
+    def spread(self, args: tuple[Any, ...]) -> tuple[Dispatcher, tuple[Any, ...]] | None:
+        """The call with its records taken apart, for another dispatcher, or None if it has none."""
+        return None
 
     @property
     def written(self) -> set[str]:
@@ -255,13 +258,19 @@ class Dispatcher:
         return remembered(subject, backend, chip, partial(self._build, route, key, to_run))
 
     def _add_variant(self, route: _Route, key: ffi.Key, ready: Build | None = None) -> None:
+        if key in route.compiled:
+            return
         with compiling:
             if key in route.compiled:
-                return
+                return  # another thread was first
             check_thread_limit()
             backend = targets.resolve(route.choice, key.device, True)[0]
             runnable = partial(Runnable.of, ready) if ready else partial(self._runnable, route, key)
-            built, device = side_by_side(runnable, backend.device)  # which may have a runtime to compile
+            if type(backend) in _with_runtime:
+                built, device = runnable(), backend.device()
+            else:
+                built, device = side_by_side(runnable, backend.device)  # which has a runtime to compile
+                _with_runtime.add(type(backend))
             in_place = backend.uses_host_memory or (key.device is not None and key.device.type != ffi.CPU)
             kernels = backend.load(built.binary, built.kernels)
             # This variant may have captured what the others did not, so the shortcut is out of date.

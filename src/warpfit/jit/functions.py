@@ -39,8 +39,7 @@ class Dispatched(Definition, Picklable):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.subject: object = self.function
-        self.dispatcher = Dispatcher(self)
-        self.dispatcher.spread = Spreader(self)
+        self.dispatcher: Dispatcher = Spreader(self)
 
     @abstractmethod
     def lower_host(self, cx: Context, arguments: dict[str, Value], block: Block) -> Value: ...

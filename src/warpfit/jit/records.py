@@ -13,7 +13,7 @@ from warpfit.backends import ffi
 from warpfit.jit.arrays import library_of
 from warpfit.jit.dispatch import Dispatcher, Host
 from warpfit.language import values as v
-from warpfit.language.captures import fingerprint
+from warpfit.language.captures import fingerprint, same
 from warpfit.language.context import Context
 from warpfit.language.definitions import Expected
 from warpfit.language.launches import Block
@@ -53,12 +53,18 @@ def _is_passed(leaf: Any) -> bool:
     return isinstance(leaf, (numbers.Real, np.bool_, ffi.Lent)) or library_of(type(leaf)) is not None
 
 
-class Spreader:
-    def __init__(self, host: Host) -> None:
-        self._host, self._dispatchers = host, dict[Any, Dispatcher]()
+class Spreader(Dispatcher):
+    """Passes a call that has records to a dispatcher for their layout."""
 
-    def __call__(self, args: tuple[Any, ...]) -> tuple[Dispatcher, tuple[Any, ...]] | None:
-        """The call with its records taken apart, or None if it has none."""
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._by_layout: dict[Any, tuple[_SpreadHost, Dispatcher]] = {}
+
+    @property
+    def written(self) -> set[str]:
+        return super().written | {x.owners[k] for x, y in list(self._by_layout.values()) for k in y.written}
+
+    def spread(self, args: tuple[Any, ...]) -> tuple[Dispatcher, tuple[Any, ...]] | None:
         kinds = self._host.expected.values()
         records = [x if y == "const" else as_record(x, y) for x, y in zip(args, kinds, strict=True)]
         layouts, passed = [], list[Any]()
@@ -73,21 +79,27 @@ class Spreader:
                 passed.append(record)
         if all(x is _PASSED for x in layouts) and all(x is y for x, y in zip(args, passed, strict=True)):
             return None
-        if (key := fingerprint(tuple(layouts))) not in self._dispatchers:
-            if len(self._dispatchers) >= MOST_LAYOUTS:
-                self._dispatchers.clear()
-            self._dispatchers[key] = Dispatcher(_SpreadHost(self._host, tuple(layouts)))
-        return self._dispatchers[key], tuple(passed)
+        known = self._by_layout.get(key := fingerprint(layout := tuple(layouts)))
+        # An earlier caller's constants may have been changed in place since they gave it its key.
+        if not known or (known[0].has_constants and not same(known[0].subject[1], layout)):
+            if len(self._by_layout) >= MOST_LAYOUTS:
+                self._by_layout.clear()
+            host = _SpreadHost(self._host, layout)
+            known = self._by_layout[key] = host, Dispatcher(host)
+        return known[1], tuple(passed)
 
 
 class _SpreadHost:
     def __init__(self, whole: Host, layouts: tuple[Any, ...]) -> None:
         self.name, self.subject, self._whole = whole.name, (whole.subject, layouts), whole
         self._layouts = dict(zip(whole.expected, layouts, strict=True))
+        self.has_constants = any(x is not _PASSED for x in v.leaves(layouts))
         self.expected: dict[str, Expected] = {}
+        self.owners: dict[str, str] = {}  # the parameter that each part belongs to
         for name, layout in self._layouts.items():
             parts = [*_names(name, layout)]
             self.expected |= dict.fromkeys(parts, whole.expected[name] if layout is _PASSED else "anything")
+            self.owners |= dict.fromkeys(parts, name)
 
     def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return args
