@@ -95,8 +95,9 @@ def recording() -> Iterator[dict[Hashable, Call]]:
         def noted(function: Adapter, given: dict[str, Any]) -> Any:
             PLAIN.clear()
             result = run(function, given)  # first, since a call that is refused needs no code
-            if call := Call.of(function, given):
-                calls.setdefault(call.kind, call)
+            # An earlier call's options may have been changed in place since they gave it its key.
+            if (call := Call.of(function, given)) and calls.setdefault(kind := call.kind, call).kind != kind:
+                calls[kind] = call
             return result
 
         return noted
@@ -120,7 +121,7 @@ def _specs(function: Adapter, rows: bool = False) -> dict[str, ArraySpec]:
 
 
 def _split(function: Adapter, given: dict[str, Any]) -> tuple[dict[Place, Any], dict[str, Any]]:
-    """The arrays, and the other arguments."""
+    """The arrays, and the other arguments. Containers are copied, since the script may change them."""
     names = {*(function.arrays_among(given) if isinstance(function, Operator) else _specs(function)), "out"}
     arrays: dict[Place, Any] = {}
     for name, x in given.items():
@@ -129,7 +130,8 @@ def _split(function: Adapter, given: dict[str, Any]) -> tuple[dict[Place, Any], 
             arrays |= {(name, k): item for k, item in enumerate(x if name == "out" else x[:1])}
         elif name in names and x is not None:
             arrays[name, None] = x
-    return arrays, {k: x for k, x in given.items() if k not in names}
+    others = ((k, x) for k, x in given.items() if k not in names)
+    return arrays, {k: x.copy() if type(x) in (list, dict, set) else x for k, x in others}
 
 
 def _labels(function: Adapter, arrays: dict[Place, Any]) -> dict[Place, list[Hashable | None]]:
