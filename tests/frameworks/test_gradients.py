@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.slow]
 torch = pytest.importorskip("torch")
 
 from torch.autograd import gradcheck, gradgradcheck  # noqa: E402
+from torch.multiprocessing.reductions import StorageWeakRef  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 from warpfit.compat.torch import register  # noqa: E402
@@ -36,6 +37,24 @@ def deterministic():
 def square(x: wf.Array, out: wf.Array) -> None:
     for i in wf.grid(len(x)):
         out[i] = x[i] * x[i]
+
+
+def test_a_tensor_that_the_adjoint_does_not_read_is_not_kept(device, deterministic):
+    """Under `deterministic`, what stands in for it is full of NaN."""
+
+    @wf.kernel
+    def affine(x, scale, bias, out):
+        for i in wf.grid(len(bias)):
+            out[i] = x[i] * scale[i] + bias[i]
+
+    (leaf,), table = leaves(device, 4), torch.ones(4, 3, device=device)
+    x, scale, out = leaf * 3, torch.arange(4.0, device=device), torch.empty_like(leaf)
+    affine(x, scale, table[:, 1], out)
+    total, storages = out.sum(), [StorageWeakRef(y.untyped_storage()) for y in (x, table, out, scale)]
+    del x, table, out, scale
+    assert [y.expired() for y in storages] == [True, True, True, False]
+    total.backward()
+    assert leaf.grad.tolist() == [0, 3, 6, 9] and storages[-1].expired()
 
 
 @wf.kernel

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -105,7 +106,7 @@ class _Launch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, facts: Any, outs: list[Any], *arrays: Any) -> tuple[Any, ...]:
         ctx.facts, ctx.saved = facts, [k for k in facts[3] if _is_tensor(arrays[k])]
-        ctx.others = [None if k in ctx.saved else _detached(x) for k, x in enumerate(arrays)]
+        ctx.others = {k: _remaker(x) for k, x in enumerate(arrays) if k not in ctx.saved}
         ctx.save_for_backward(*[arrays[k] for k in ctx.saved])
         return tuple(x.detach() for x in outs)
 
@@ -117,14 +118,13 @@ class _Launch(torch.autograd.Function):  # type: ignore[misc]
                 f"a value that {call.kernel.name} captures has changed since it ran, so its gradient would "
                 "be wrong; pass that as an argument"
             )
-        arrays = [*ctx.others]
-        for k, x in zip(ctx.saved, saved, strict=True):
-            arrays[k] = x.detach()
+        found = {k: x.detach() for k, x in zip(ctx.saved, saved, strict=True)}
+        found |= {k: remake() for k, remake in ctx.others.items()}
+        arrays = [found[k] for k in range(len(found))]
         with torch.no_grad():
             gradients = [_like(x, _wide(x)) if k in active else None for k, x in enumerate(arrays)]
             for k in active:
                 gradients[k].copy_(given[results.index(k)]) if k in results else gradients[k].zero_()
-            arrays = [_like(x) if k in results and k not in ctx.saved else x for k, x in enumerate(arrays)]
             adjoint = call.kernel.adjoint
             adjoint = adjoint.reproducible if torch.are_deterministic_algorithms_enabled() else adjoint
             with targets.choosing(call.choice):
@@ -186,6 +186,13 @@ def _is_tensor(x: Any) -> bool:
 
 def _detached(x: Any) -> Any:
     return x.detach() if _is_tensor(x) else x
+
+
+def _remaker(x: Any) -> Callable[[], Any]:
+    """Holds only the layout of a tensor, whose elements the adjoint must not use."""
+    if _is_tensor(x):
+        return partial(torch.empty_strided, x.shape, x.stride(), dtype=x.dtype, device=x.device)
+    return lambda: x
 
 
 def _is_dense(x: Any) -> bool:
