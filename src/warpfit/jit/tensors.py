@@ -94,7 +94,10 @@ def not_traced(bound: Callable[[Any], str]) -> list[str]:
 def quick_admission(
     tensors: Sequence[str], written: Sequence[str], gives_floats: bool, bound: Callable[[Any], str]
 ) -> list[str]:
-    """Tests, as text, that suffice in place of `admit_tensors` where nothing is tracing."""
+    """Tests, as text, that stand in for `admit_tensors` where nothing is tracing.
+
+    They let through a storage that was shrunk but not freed, which it refuses. That saves asking its size.
+    """
     torch, tests = sys.modules["torch"], [f"not {x}.is_neg()" for x in tensors]
     if gives_floats:
         tracked = " or ".join(f"{x}.requires_grad" for x in tensors)
