@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
 
 
 class Error(Exception):
@@ -20,7 +21,20 @@ class CompileError(Error):
     """A kernel or program is outside the language."""
 
 
-class FitError(Error):
+class FitParts(NamedTuple):
+    kernel: str
+    problem: str
+    """Worded to follow the kernel's name."""
+    remedy: str
+
+
+class _AboutFit(Exception):
+    def __init__(self, *args: object, parts: FitParts | None = None) -> None:
+        super().__init__(*args)
+        self.parts = parts
+
+
+class FitError(_AboutFit, Error):
     """A launch needs more than the chip has. Raised before anything reaches the driver."""
 
 
@@ -60,7 +74,7 @@ class OutOfMemoryError(Error, MemoryError):
     """The device could not supply a call's memory."""
 
 
-class FitWarning(UserWarning):
+class FitWarning(_AboutFit, UserWarning):
     """A kernel fits the block its author chose only by spilling registers."""
 
 

@@ -1,7 +1,9 @@
+import pickle
+
 import pytest
 
 from warpfit import plan
-from warpfit.errors import FitError
+from warpfit.errors import FitError, FitParts, FitWarning
 from warpfit.plan import Resources
 from warpfit.plan.fit import registers_for_threads
 
@@ -81,3 +83,10 @@ def test_bad_arguments():
         ValueError, match=r"wf.chip\('sm_53', sm_count=...\) or a product such as 'Jetson Nano'"
     ):
         plan.best_block("sm_53", registers=32)
+
+
+@pytest.mark.parametrize("kind", [FitError, FitWarning])
+@pytest.mark.parametrize("parts", [None, FitParts("k", "needs more", "use less")])
+def test_parts_survive_pickling(kind, parts):
+    copy = pickle.loads(pickle.dumps(kind("text", parts=parts) if parts else kind("text")))
+    assert (type(copy), str(copy), copy.parts) == (kind, "text", parts)

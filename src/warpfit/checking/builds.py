@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from warpfit.checking.verdicts import Verdict, judge_launch
-from warpfit.errors import FitError, FitWarning
+from warpfit.errors import FitError, FitParts, FitWarning
 from warpfit.jit.compiled import Compiled, CompiledKernel
 from warpfit.plan import Chip, KernelReport
 
@@ -14,13 +15,22 @@ def judge_build(
     file: str, call: str, build: Callable[[], Compiled], chip: Chip, strict: bool
 ) -> list[Verdict]:
     """A verdict for each kernel that `build` compiles, or one for the kernel that stopped it."""
-    with warnings.catch_warnings(record=True) as caught:
+    spills: list[FitParts] = []
+    show = warnings.showwarning
+
+    def keep_or_show(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        if isinstance(message, FitWarning) and message.parts:
+            spills.append(message.parts)
+        else:
+            show(message, *args, **kwargs)
+
+    with warnings.catch_warnings():
         warnings.simplefilter("always", FitWarning)
+        warnings.showwarning = keep_or_show
         try:
             built = build()
         except FitError as error:
-            return [unbuilt(file, call, chip, *_parts(str(error), ": "))]
-    spills = [_parts(str(warning.message), "; ") for warning in caught if warning.category is FitWarning]
+            return [unbuilt(file, call, chip, *(error.parts or _from_host_function(str(error))))]
     verdicts = [replace(verdict, call=call) for verdict in _fitted(file, built, chip)]
     for name, problem, fix in spills:
         k = [verdict.symbol for verdict in verdicts].index(name)
@@ -28,11 +38,11 @@ def judge_build(
     return verdicts
 
 
-def _parts(message: str, before_remedy: str) -> tuple[str, str, str]:
-    """Every message about fit is the kernel's name, the problem and the remedy."""
+def _from_host_function(message: str) -> FitParts:
+    """Compiled code, which checks what the arguments size, can return only text."""
     name, _, rest = message.partition(" ")
-    problem, _, remedy = rest.partition(before_remedy)
-    return name, problem, remedy
+    problem, _, remedy = rest.partition(": ")
+    return FitParts(name, problem, remedy)
 
 
 def _fitted(file: str, built: Compiled, chip: Chip) -> Iterator[Verdict]:

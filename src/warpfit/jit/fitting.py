@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
-from warpfit.errors import FitWarning
+from warpfit.errors import FitParts, FitWarning
 from warpfit.ir import nodes as n
 from warpfit.ir.visit import map_kernels
 from warpfit.passes.shared_memory import dynamic_shared_bytes
@@ -52,12 +52,7 @@ class Fitter:
         for kernel, resources in compiled:
             _require_fit(module, kernel, resources, self.hardware)
             if resources.spill_bytes and resources.registers < self.hardware.max_registers_per_thread:
-                warnings.warn_explicit(
-                    f"{kernel.name} spills {resources.spill_bytes} bytes a thread to fit {kernel.threads} "
-                    f"threads a block in {resources.registers} registers on {self.hardware}; "
-                    "use a smaller block, or let the planner choose",
-                    FitWarning, kernel.at.file, kernel.at.line,
-                )  # fmt: skip
+                _warn_of_spills(kernel, resources, self.hardware)
         return True
 
     def _retry(self, kernel: n.Kernel, resources: Resources, chip: Chip) -> bool:
@@ -78,6 +73,16 @@ class Fitter:
         self.threads[kernel.name] = kernel.threads // 2
         self.shrunk.setdefault(kernel.name, resources)
         return True
+
+
+def _warn_of_spills(kernel: n.Kernel, resources: Resources, chip: Chip) -> None:
+    problem = (
+        f"spills {resources.spill_bytes} bytes a thread to fit {kernel.threads} threads a block "
+        f"in {resources.registers} registers on {chip}"
+    )
+    remedy = "use a smaller block, or let the planner choose"
+    warning = FitWarning(f"{kernel.name} {problem}; {remedy}", parts=FitParts(kernel.name, problem, remedy))
+    warnings.warn_explicit(warning, FitWarning, kernel.at.file, kernel.at.line)
 
 
 def _half_packs_better(kernel: n.Kernel, resources: Resources, chip: Chip) -> bool:

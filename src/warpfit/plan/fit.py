@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from warpfit.errors import ArgumentError, FitError
+from warpfit.errors import ArgumentError, FitError, FitParts
 from warpfit.plan.chips import Chip, Dim3
 from warpfit.plan.integers import ceil_div, round_down, round_up
 from warpfit.plan.resources import Resources
@@ -23,7 +23,8 @@ def require_fit(
     if min(block) < 1:
         raise ArgumentError(f"{name} needs at least one thread on each axis of its block, not {block}")
     if misfit := find_misfit(chip, resources, block, shared_bytes):
-        raise FitError(f"{name} {misfit.problem}: {misfit.remedy}")
+        parts = FitParts(name, misfit.problem, misfit.remedy)
+        raise FitError(f"{name} {misfit.problem}: {misfit.remedy}", parts=parts)
 
 
 def largest_block(chip: Chip, resources: Resources, shared_bytes: int = 0) -> int:
