@@ -118,3 +118,8 @@ def test_kinds_of_kernel():
 def test_refusals(arguments, error, message):
     with pytest.raises(error, match=message):
         launch_config(**{"extents": 1000, "chip": "Jetson Nano", **arguments})
+
+
+def test_sms_that_hold_less_than_a_block_get_fewer_blocks():
+    small = replace(plan.chip("T4"), max_threads_per_sm=512)
+    assert launch_config(10**6, small).grid == (20, 1, 1)

@@ -98,7 +98,7 @@ def _blind_grid(work: Dim3, rank: int, block: Dim3, threads: int, chip: Chip) ->
     """The grid for a kernel whose resources are unknown."""
     sm_count = names.known_sm_count(chip)
     physical_threads = sm_count * chip.max_threads_per_sm
-    if rank != 2:
+    if rank != 2:  # a block for each SM, or fewer if the chip's SMs hold less than a block
         return _shape_grid(work, block, min(ceil_div(physical_threads, threads), sm_count), chip)
     budget = max(physical_threads // threads, 1)
     x = min(ceil_div(work[0], block[0]), budget, chip.max_grid[0])
