@@ -1,5 +1,6 @@
 """`warpfit check` is a gate: it never passes what cannot run."""
 
+import json
 import subprocess
 
 import pytest
@@ -35,6 +36,14 @@ def report(architecture="sm_86", shared=0):
 def test_any_error_line_fails_and_is_shown(before, line):
     result = run("-", stdin=f"{before}{line}\r\n")
     assert result.exit_code == 1 and line.rpartition(": ")[2][:20] in result.stdout
+
+
+def test_an_error_fails_every_chip():
+    result = run("-", "--chip", "T4", "--chip", "A100", "--json", stdin="ptxas error   : Out of luck\n")
+    assert [(x["chip"], x["status"]) for x in json.loads(result.stdout)] == [
+        ("sm_75", "fail"),
+        ("sm_80", "fail"),
+    ]
 
 
 def test_a_warning_or_a_flag_is_no_error():

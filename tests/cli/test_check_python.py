@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 from textwrap import dedent
 
@@ -11,8 +12,10 @@ from click.testing import CliRunner
 import warpfit as wf
 from warpfit import plan
 from warpfit.backends import nvrtc
+from warpfit.checking.builds import judge_build
 from warpfit.checking.catalogue import own_examples
 from warpfit.cli import main
+from warpfit.errors import FitParts
 
 OPERATORS = own_examples()
 
@@ -190,6 +193,40 @@ def test_a_kernel_that_a_program_only_mentions_is_not_passed_in_silence():
 def test_options_that_nothing_takes_are_refused():
     assert "--shared does not apply" in refusal(write(SAXPY), "--shared", 999_999)
     assert "--block does not apply" in refusal("soft_nms", "--block", 2048)
+    for subject in (f"{write(PROGRAM)}:both", write(STAGE.format(size="int"), name="fixed.py")):
+        assert "--block does not apply" in refusal(subject, "--block", 2048)
+    with pytest.raises(wf.ArgumentError, match="--block does not apply"):
+        wf.check(wf.box_iou, chips="T4", blocks="2048")
+
+
+def test_a_bare_arg_reaches_an_operator_with_examples():
+    with pytest.raises(wf.ArgumentError, match=r"float64\[:,9\].* does not compile"):
+        wf.check(wf.box_iou, chips="T4", args=f"{next(iter(wf.box_iou.parameters))}=float64[:,9]")
+
+
+def test_chips_and_numbers_need_not_be_text():
+    file, t4 = write(SAXPY), wf.chip("T4")
+    assert [(x.product, x.block) for x in wf.check(file, chips=t4, blocks=128)] == [("T4", 128)]
+    assert [(x.chip, x.block) for x in wf.check(file, chips=[wf.chip("sm_90")], blocks=[64])] == [
+        ("sm_90", 64)
+    ]
+
+
+@pytest.mark.parametrize("name", ["target", "block", "grid"])
+def test_a_keyword_only_parameter_named_like_an_option_of_compile(name):
+    file = write(SAXPY.replace("twice", name))
+    assert verdicts(file)[0]["block"] == 256
+    assert "rename it, or move it before the *" in refusal(file, "--arg", f"{name}=True")
+
+
+def test_other_warnings_are_not_swallowed():
+    def build():
+        warnings.warn("mind this", stacklevel=1)
+        raise wf.FitError("any wording", parts=FitParts("k", "needs: more", "use less"))
+
+    with pytest.warns(UserWarning, match="mind this"):
+        (found,) = judge_build("k.py", "k()", build, wf.chip("T4"), strict=False)
+    assert (found.kernel, found.problem, found.fix) == ("k", "needs: more", "use less")
 
 
 def test_each_file_imports_its_own_neighbours():

@@ -1,1 +1,4 @@
-"""The parts of `warpfit check`: `subjects` finds the kernels, `verdicts` judges them, `report` prints."""
+"""What `warpfit check` finds: `subjects` reads the kernels, and `verdicts` and `builds` judge them.
+
+`modules`, `arguments` and `catalogue` also serve `warpfit export` and `warpfit warm`.
+"""

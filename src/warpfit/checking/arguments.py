@@ -48,7 +48,14 @@ class Call:
     def compile(self, function: Function, target: str | Chip, block: Dim3 | None = None) -> Compiled:
         # By position where possible, for a parameter may be called `target` or `block`.
         bound = BoundArguments(definition_of(function).signature, self.values())
-        compile = partial(function.compile, *bound.args, target=target, **bound.kwargs)
+        keywords = bound.kwargs
+        for name in ("target", "block", "grid") if isinstance(function, Kernel) else ("target",):
+            if name in keywords and keywords.pop(name) is not bound.signature.parameters[name].default:
+                raise ArgumentError(
+                    f"{self.name} cannot be compiled with a value for its keyword-only parameter {name}, "
+                    f"for compile() has its own {name}=: rename it, or move it before the *"
+                )
+        compile = partial(function.compile, *bound.args, target=target, **keywords)
         try:
             if not isinstance(function, Kernel):
                 return compile()
@@ -74,6 +81,11 @@ class Arguments:
 
     def names(self, function_name: str) -> bool:
         return any(rule.function == function_name for rule in self._rules)
+
+    def reach(self, name: str, function: Function) -> bool:
+        """Whether any is for this function, by its name or by a parameter's alone."""
+        own = definition_of(function).expected
+        return self.names(name) or any(x.function is None and x.parameter in own for x in self._rules)
 
     def shapes(self, names: Sequence[str]) -> Shapes:
         """Of results, which are no parameters in Python."""

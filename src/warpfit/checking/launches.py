@@ -47,7 +47,10 @@ class Launches:
     def require_takers(self, of_blocks: bool, of_shared: bool) -> None:
         """An option that no subject takes must not seem to have been checked."""
         if self._blocks and not of_blocks:
-            raise ArgumentError("--block does not apply: operators choose their own launches. Leave it out.")
+            raise ArgumentError(
+                "--block does not apply: programs, operators and kernels that fix a block "
+                "choose their own launches. Leave it out."
+            )
         if self._shared and not of_shared:
             raise ArgumentError("--shared does not apply: a warpfit kernel's arguments size it, so use --arg")
 

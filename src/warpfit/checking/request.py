@@ -27,14 +27,15 @@ class Request:
     options: Sequence[str] = ()
 
 
-def targets(names: Sequence[str]) -> list[Target]:
+def targets(names: Sequence[str | plan.Chip]) -> list[Target]:
     found = []
     for name in dict.fromkeys(names):
         chip = plan.chip(name)
         if chip.is_cpu:
             raise ArgumentError("CUDA kernels do not run on 'cpu': name a GPU, as in --chip sm_86")
-        is_exact = chip.product or chip.vendor != "nvidia"
-        letter = "" if is_exact else "".join(re.findall(r"\d([af])", name.lower()))
+        letter = ""
+        if isinstance(name, str) and not chip.product and chip.vendor == "nvidia":
+            letter = "".join(re.findall(r"\d([af])", name.lower()))
         found.append(Target(chip, chip.name + letter))
     return found
 

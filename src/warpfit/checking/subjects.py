@@ -39,9 +39,9 @@ class Options:
 
 def check(
     *subjects: str | os.PathLike[str] | Function,
-    chips: Sequence[str] = (),
-    blocks: Sequence[str] = (),
-    shared: Sequence[str] = (),
+    chips: str | Chip | Sequence[str | Chip] = (),
+    blocks: str | int | Sequence[str | int] = (),
+    shared: str | int | Sequence[str | int] = (),
     args: Sequence[str] = (),
     options: Sequence[str] = (),
     strict: bool = False,
@@ -50,24 +50,29 @@ def check(
 
     The other parameters are the command's options of those names, and `options` go to the CUDA compiler.
     """
-    chips, blocks, shared, args, options = (
-        [x] if isinstance(x, str) else x for x in (chips, blocks, shared, args, options)
-    )
     if not subjects:
         raise ArgumentError("there is nothing to check; pass a file, a kernel or an operator")
-    rules = Options(
-        Request(targets(chips), options=options), Launches(blocks, shared), Arguments(args), strict
-    )
+    request = Request(targets(_listed(chips)), options=_texts(options))
+    rules = Options(request, Launches(_texts(blocks), _texts(shared)), Arguments(_texts(args)), strict)
     return judge_all([Path(x) if isinstance(x, (str, os.PathLike)) else x for x in subjects], rules)
+
+
+def _listed(given: object) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _texts(given: object) -> list[str]:
+    return [str(x) for x in _listed(given)]
 
 
 def judge_all(files: Sequence[Path | Function], options: Options) -> list[Verdict]:
     subjects = [_subject(file, options) for file in dict.fromkeys(files)]
-    python = [subject.functions for subject in subjects if isinstance(subject, _PythonFile)]
-    options.arguments.require_matches(python)
+    python = [subject for subject in subjects if isinstance(subject, _PythonFile)]
+    options.arguments.require_matches([subject.functions for subject in python])
     options.launches.require_matches([name for subject in subjects for name in subject.names])
     has_foreign = any(isinstance(subject, _CudaFile) for subject in subjects)
-    options.launches.require_takers(of_blocks=has_foreign or bool(python), of_shared=has_foreign)
+    has_open = any(subject.takes_block(name) for subject in python for name in subject.names)
+    options.launches.require_takers(of_blocks=has_foreign or has_open, of_shared=has_foreign)
     return [verdict for subject in subjects for verdict in subject.judge()]
 
 
@@ -112,8 +117,13 @@ class _CudaFile:
             yield from verdicts.judge(
                 self._file, self._kernels, target, self._options.launches, self._options.strict
             )
+            yield from self._failures(target.chip)
+        if not wanted:
+            yield from self._failures(None)
+
+    def _failures(self, chip: Chip | None) -> Iterator[Verdict]:
         for line in self._errors:
-            problem, chip = f"has an error: {line}", wanted[-1].chip if wanted else None
+            problem = f"has an error: {line}"
             yield unbuilt(str(self._file), None, chip, "the build", problem, "mend that, and build again")
 
 
@@ -145,6 +155,13 @@ class _PythonFile:
                 raise ArgumentError(
                     f"--block does not apply to the program {name}: name a kernel that it launches"
                 )
+
+    def takes_block(self, name: str) -> bool:
+        """A --block for every kernel is for those that leave it open."""
+        function = self.functions[name]
+        return isinstance(function, Kernel) and (
+            self._options.launches.names_block(name) or not function.block
+        )
 
     def judge(self) -> Iterator[Verdict]:
         for chip in self._chips:
@@ -180,17 +197,16 @@ class _PythonFile:
         yield replace(verdict, status="fail" if options.strict else "warning")
 
     def _judge_one(self, name: str, function: Function, chip: Chip) -> list[Verdict]:
-        if isinstance(function, Operator) and function.examples and not self._options.arguments.names(name):
+        arguments = self._options.arguments
+        if isinstance(function, Operator) and function.examples and not arguments.reach(name, function):
             return [
                 x
                 for example in examples_of(function)
                 for x in _judge_example(str(self._file), name, example, chip, self._options)
             ]
-        block = self._options.launches.block(name)
-        if isinstance(function, Kernel) and (self._options.launches.names_block(name) or not function.block):
-            block = function.chosen_block(block)
-        else:
-            block = None  # a --block for every kernel is for those that leave it open
-        call = self._options.arguments.call(name, function)
+        block = None
+        if isinstance(function, Kernel) and self.takes_block(name):
+            block = function.chosen_block(self._options.launches.block(name))
+        call = arguments.call(name, function)
         build = partial(call.compile, function, chip, block)
         return judge_build(str(self._file), str(call), build, chip, self._options.strict)
