@@ -184,7 +184,7 @@ def test_ctrl_c_in_a_print_leaves_the_c_library_usable(tmp_path):
                     print(i, j, x[i])
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        output, x = os.dup(1), np.ones(4096, np.float32)
+        output, x = os.dup(1), np.ones(4096)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         chatter(x, 1)
         signal.alarm(30)  # a lock that was left held would hang the process

@@ -41,7 +41,7 @@ def test_a_tree_reduction_through_volatile_shared_memory(target, half):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, at signalling NaNs
-@pytest.mark.parametrize("lanes", [2, 16, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("lanes", [2, 4, 16, pytest.param(8, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("half", HALVES, ids=str)
 def test_vectors_of_halves_widen_exactly_and_round_to_even(target, half, lanes):
     @wf.kernel

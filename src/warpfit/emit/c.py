@@ -59,6 +59,15 @@ for (int k = 0; k < {lanes} / LANES; k++)
 return {result}.whole;
 #else{otherwise}
 #endif"""
+# Four halves fill only the first word of a register.
+_FOUR_BY_INSTRUCTION = """
+#if defined __F16C__
+typedef long long words __attribute__((vector_size(16)));
+words from = {spread}, to;
+__asm__("{instruction}" : "=x"(to) : "x"(from));
+return {gathered};
+#else{otherwise}
+#endif"""
 _WIDEST = """
 #if defined __AVX512F__
 #define WF_WIDEST 64
@@ -73,7 +82,7 @@ static inline const char *wf_repr(char *text, double a) {
   double read = __builtin_nan("");
   for (int digits = !large; read != a && digits <= 17; digits++) {
     __builtin_snprintf(text, 32, large ? "%.*e" : whole ? "%.*f" : "%.*g", digits, a);
-    __builtin_sscanf(text, "%lf", &read);
+    read = strtod(text, 0);
   }
   return text;
 }"""
@@ -232,16 +241,20 @@ class CPrinter(SoftHalves, StatementPrinter):
             body = f"\n{folded(f'return {self.vector_of(to, [n.Cast(to.scalar, x) for x in each])};')}"
         else:
             body = (_TO_BFLOATS if to is halves else _FROM_HALVES[halves.scalar]).format(**names)
-        if halves.scalar is t.bfloat16 or lanes < 8:
+        if halves.scalar is t.bfloat16 or lanes < 4:
             return body
+        instruction = "vcvtps2ph $0, %1, %0" if to is halves else "vcvtph2ps %1, %0"
+        if lanes == 4:
+            spread, part = ("(words)a", "to[0]") if to is halves else ("{(long long)a}", "to")
+            gathered = f"({self.type(to)}){part}"
+            return _FOUR_BY_INSTRUCTION.format(
+                spread=spread, instruction=instruction, gathered=gathered, otherwise=body
+            )
         self.define("WF_WIDEST", _WIDEST.lstrip)
         sides = (
-            ("wide", "narrow", "vcvtps2ph $0, %1, %0")
-            if to is halves
-            else ("narrow", "wide", "vcvtph2ps %1, %0")
+            {"source": "wide", "result": "narrow"} if to is halves else {"source": "narrow", "result": "wide"}
         )
-        words = dict(zip(("source", "result", "instruction"), sides, strict=True))
-        return _BY_INSTRUCTION.format(**names, **words, lanes=lanes, otherwise=body)
+        return _BY_INSTRUCTION.format(**names, **sides, instruction=instruction, lanes=lanes, otherwise=body)
 
     def blend(self, type: DType, mask: DType) -> str:
         def body() -> str:
