@@ -23,6 +23,12 @@ def test_hard_lists(target, always_in_cells, kind):
         check(*hard_list(kind, 700), threshold)
 
 
+def test_classes_that_share_a_bucket_stay_apart(target, always_in_cells):
+    boxes, scores = np.tile(np.float32([0, 0, 5, 5]), (900, 1)), np.linspace(1, 0, 900, dtype=np.float32)
+    keep = wf.batched_nms(boxes, scores, np.arange(900) % 600 << 40, 0.5)
+    np.testing.assert_array_equal(keep, np.arange(600))
+
+
 @pytest.mark.slow
 def test_unusual_chips(unusual_chip, always_in_cells):
     for kind in (far_outlier, chain):

@@ -39,9 +39,9 @@ class Boxes(NamedTuple):
         if self.sources is not None:
             self.sources[i] = box.source
 
-    def like(self, count: wf.Int) -> "Boxes":
-        others = [None if x is None else wf.scratch(x.dtype, count) for x in self[1:]]
-        return Boxes(wf.scratch(self.corners.dtype, (count, 4)), *others)
+    def like_but_unlabelled(self) -> "Boxes":
+        sources = None if self.sources is None else wf.scratch(wf.uint32, len(self.sources))
+        return Boxes(wf.scratch(self.corners.dtype, (len(self.corners), 4)), None, sources)
 
 
 def boxes_for(given: Any, allocate: Any, count: wf.Int) -> Boxes:

@@ -168,7 +168,7 @@ def _look_around(
 
     def visit(batch: Batch) -> bool:
         tests[0] += len(batch.ranks) * wf.warp_size
-        near = batch.near
+        near = [x and batch.is_of_the_class(k) for k, x in enumerate(batch.near)]
         words = [board.read(x) if near[k] and x != i else board.out for k, x in enumerate(batch.ranks)]
         left = bits_of([word != board.out for word in words])
         while wf.ballot(left):

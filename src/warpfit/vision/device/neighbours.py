@@ -23,19 +23,24 @@ class Batch(NamedTuple):
     boxes: Any
     core: Box
     limit: wf.Int
+    labels: wf.Array | None  # by rank, if the boxes only borrow the core's
 
     @property
     def near(self) -> Any:
         return [(x < self.limit) & self.boxes[k].reaches(self.core) for k, x in enumerate(self.ranks)]
+
+    def is_of_the_class(self, k: wf.Int) -> wf.Bool:
+        """For one that is near."""
+        return self.labels is None or self.labels[self.ranks[k]] == self.core.label
 
     def passing(self, near: Any, test: Callable[[Any, Any], Any], is_costly: bool) -> wf.Int:
         """A bit for each that is near, and whose rank and box pass. Lanes take a costly test side by side."""
         passed, left = wf.uint32(0), bits_of(near)
         while is_costly and left:
             k, left = wf.trailing_zeros(left), left & left - 1
-            passed |= wf.uint32(test(self.ranks[k], self.boxes[k])) << k
+            passed |= wf.uint32(self.is_of_the_class(k) and test(self.ranks[k], self.boxes[k])) << k
         for j, box in enumerate(self.boxes):
-            if not is_costly and near[j] and test(self.ranks[j], box):
+            if not is_costly and near[j] and self.is_of_the_class(j) & test(self.ranks[j], box):
                 passed |= 1 << j
         return passed
 
@@ -63,7 +68,7 @@ class Walk(NamedTuple):
             wf.warp_barrier()
             wf.store(windows, (wf.lane_idx, 0), wf.vector(*[wf.uint32(x) for x in (grid, *window[:3])]))
             wf.warp_barrier()
-            if self.through_windows(cells, windows, size, total):
+            if self.through_windows(cells, everyone.labels, windows, size, total):
                 return True
             first += wf.warp_size
         return False
@@ -77,7 +82,9 @@ class Walk(NamedTuple):
             first += at_once * wf.warp_size
         return False
 
-    def through_windows(self, cells: SpatialHash, windows: wf.Array, size: wf.Int, total: wf.Int) -> wf.Bool:
+    def through_windows(
+        self, cells: SpatialHash, labels: Any, windows: wf.Array, size: wf.Int, total: wf.Int
+    ) -> wf.Bool:
         """Each lane brings one, and their cells are dealt out to all the lanes."""
         number = wf.uint32(wf.lane_idx)
         while wf.ballot(number < total):
@@ -94,12 +101,12 @@ class Walk(NamedTuple):
                 row, column = divmod(place, max(columns, 1))
                 bucket = bucket_of(held, left + column, top + row, self.box.label, len(cells.spans))
                 start, stop = wf.load(cells.spans, (searched(bucket), 0), lanes=2)
-            if self.through_spans(cells, start, stop):
+            if self.through_spans(cells, labels, start, stop):
                 return True
             number += wf.warp_size
         return False
 
-    def through_spans(self, cells: SpatialHash, start: wf.Int, stop: wf.Int) -> wf.Bool:
+    def through_spans(self, cells: SpatialHash, labels: Any, start: wf.Int, stop: wf.Int) -> wf.Bool:
         """Each lane brings one. At every step, those with wanted boxes left share the lanes evenly."""
         board = wf.shared(wf.uint32, (wf.warp_count(), wf.warp_size, 2))[wf.warp_idx]
         unfinished = wf.ballot(start < stop)
@@ -114,11 +121,12 @@ class Walk(NamedTuple):
             start += wf.uint32(wf.lane_idx - (ends.dtype.bits - wf.leading_zeros(ends))) * AT_ONCE
             places = [min(start + k, stop - 1) for k in range(AT_ONCE)]
             others = [cells.ranks[i] if start + k < stop else NOBODY for k, i in enumerate(places)]
-            if self.offer(others, [cells.boxes.get(i) for i in places]):
+            boxes = [cells.boxes.get(i)._replace(label=self.box.label) for i in places]
+            if self.offer(others, boxes, labels):
                 return True
             start = start + AT_ONCE if mine != next_lanes and others[-1] < self.limit() else stop
             unfinished = wf.ballot(start < stop)
         return False
 
-    def offer(self, ranks: Any, boxes: Any) -> wf.Bool:
-        return self.visit(Batch(ranks, boxes, self.box.core(self.share), self.limit()))
+    def offer(self, ranks: Any, boxes: Any, labels: Any = None) -> wf.Bool:
+        return self.visit(Batch(ranks, boxes, self.box.core(self.share), self.limit(), labels))

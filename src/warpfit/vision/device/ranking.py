@@ -58,7 +58,7 @@ class SpatialHash(NamedTuple):
     """The boxes by bucket, and within each by rank."""
 
     ranks: wf.Array
-    boxes: Boxes
+    boxes: Boxes  # with no labels, since the hash keeps nearly all of the other classes away
     spans: wf.Array  # each bucket's start and stop
     grids: wf.Array  # those in use
     summary: wf.Array  # how many those are, and the finest level
@@ -118,13 +118,15 @@ def enter_and_hash(given: Any, ranking: Ranking, in_cells: InCells) -> SpatialHa
     spans, summary = wf.scratch(wf.uint32, (buckets, 2), zeroed=True), wf.scratch(wf.int32, 2, zeroed=True)
     grids = wf.scratch(wf.int32, most_grids, zeroed=True)
     in_use = wf.scratch(wf.uint8, (COPIES, most_grids), zeroed=True)
-    ranks, sorted_homes, homes = [wf.scratch(wf.uint32, n) for _ in range(3)]
+    ranks = wf.scratch(wf.uint32, n)
+    sorted_homes, homes = [wf.scratch(wf.uint16 if bucket_bits <= 16 else wf.uint32, n) for _ in range(2)]
     if given.rule.least_share(given.rule.least_threshold) < AMPLE_SHARE:
         survey[1, block_of(SAMPLES)](given, ranking, summary)
     find_homes(given, ranking, summary, buckets, homes, in_use)
     by_home = Pairs(sorted_homes, ranks)
     radix_sort(Pairs(homes, None), by_home, False, bucket_bits, wf.uint32, tile, ranking.length)
-    cells = SpatialHash(ranks, ranking.boxes.like(n), spans, grids, summary)  # in the sort's memory
+    boxes = ranking.boxes.like_but_unlabelled()  # in the sort's memory
+    cells = SpatialHash(ranks, boxes, spans, grids, summary)
     fill_cells(ranking, cells, sorted_homes, in_use)
     return cells
 
