@@ -36,6 +36,15 @@ def test_argsort_on_every_axis(target, shape):
 
 
 @each_dtype("int8")
+def test_the_shortest_rows(dtype):
+    for n in range(1, 6):
+        x = sample(dtype, (7, 40, n)).transpose(1, 0, 2)[::2]
+        for descending in (False, True):
+            np.testing.assert_array_equal(wf.argsort(x, -1, descending), stable_order(x, descending))
+            check_topk(x, (n + 1) // 2, descending)
+
+
+@each_dtype("int8")
 def test_sort_in_place(target, dtype):
     x = sample(dtype, 3000)
     expected = x[stable_order(x, False)]

@@ -39,11 +39,11 @@ class Rows(NamedTuple):
     def with_axis(self, *extents: int) -> tuple[int, ...]:
         return self.shape[: self.axis] + extents + self.shape[self.axis + 1 :]
 
-    def of(self, array: wf.Array | None) -> Any:
-        """An argument or a result, as the programs take it."""
-        if array is None or array.ndim == 1:
-            return array
-        return wf.ravel(array) if self.is_flattened else wf.moveaxis(array, self.axis, -1)
+    def of(self, *arrays: wf.Array | None) -> Any:
+        """Arguments and results, as the programs take them. The first one's layout decides."""
+        if self.is_flattened or len(self.shape) == 1:
+            return [x if x is None or x.ndim == 1 else wf.ravel(x) for x in arrays]
+        return wf.coalesced(arrays, self.axis)[0]
 
     def counter(self) -> Any:
         """An unsigned type for indices and counts."""

@@ -50,9 +50,8 @@ def _scan(x: wf.Array, axis: int | None, monoid: Monoid, dtype: Any, exclusive: 
     rows = rows_of("x", x, axis)
 
     def fill(out: wf.Array, totals: wf.Array | None = None) -> None:
-        (sums, terms, ends), _ = wf.coalesced(
-            (out, wf.ravel(x) if rows.is_flattened else x, totals), rows.axis
-        )
+        source = wf.ravel(x) if rows.is_flattened else x
+        (sums, terms, ends), _ = wf.coalesced((out, source, totals), rows.axis)
         run = partial(scan_rows, terms, sums, ends, monoid, exclusive)
         rows.with_tile_unless_serial("scan", run)
 

@@ -89,6 +89,4 @@ def _fill(fill: float | None, dtype: Any) -> Any:
 def _select(rows: Rows, mask: wf.Array, x: Any, fill: Any, out: wf.Array, count: Any = None) -> Any:
     if x is not None:
         _check_mask(rows, mask, x)
-    return rows.with_tile(
-        "select", partial(select, rows.of(mask), rows.of(x), out, count, fill, rows.counter())
-    )
+    return rows.with_tile("select", partial(select, *rows.of(mask, x), out, count, fill, rows.counter()))

@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 import warpfit as wf
 
 
+def is_half(dtype: wf.DType) -> bool:
+    return dtype.is_float and dtype.bits == 16
+
+
 def accumulator(dtype: wf.DType) -> wf.DType:
-    return wf.float32 if dtype.is_float and dtype.bits < 32 else dtype
+    return wf.float32 if is_half(dtype) else dtype
 
 
 class Monoid(NamedTuple):

@@ -7,13 +7,14 @@ import warpfit as wf
 from warpfit.ops.bitonic import covering
 from warpfit.ops.block import block_of, total_of_warps
 from warpfit.ops.device.chunks import my_chunk
-from warpfit.ops.device.monoids import Monoid
+from warpfit.ops.device.monoids import Monoid, is_half
 from warpfit.ops.device.rows import (
     CPU_COLUMNS,
     CPU_LANES,
     THREADS_TO_FILL,
     apart_from,
     each_row,
+    even_share,
     piece_width,
     position,
     row_count,
@@ -63,7 +64,7 @@ def reduce_columns(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], in_plan
     """The rows lie side by side in memory along the last axis but one, and `in_planes` the one before too."""
     rows, n = max(row_count(x), 1), x.shape[-1]
     if wf.this_chip.is_cpu:
-        job = _job(x, out, monoid, CPU_COLUMN_PART)
+        job = _job(x, out, monoid, even_share(n, CPU_COLUMN_PART))
         if in_planes and x.shape[-2] < min(CPU_LANES, x.shape[-3]):  # strided lines beat short ones
             values, partials = [wf.moveaxis(array, -3, -2) for array in (job.values, job.partials)]
             reduce_lines(job._replace(values=values, out=wf.moveaxis(out, -2, -1), partials=partials), monoid)
@@ -86,14 +87,10 @@ def reduce_few(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid]) -> None:
     """The rows have from 1 to FEW elements."""
     job, is_abreast = _job(x, out, monoid, FEW), wf.unit_axis(x) == x.ndim - 2
     # A C compiler vectorises neither keys nor halves in the unrolled form.
-    if wf.this_chip.is_cpu and (monoid.key or _is_half(x)) and is_abreast and x.shape[-2] >= CPU_LANES:
+    if wf.this_chip.is_cpu and (monoid.key or is_half(x.dtype)) and is_abreast and x.shape[-2] >= CPU_LANES:
         reduce_lines(job, monoid)
     else:
         reduce_unrolled(job, monoid)
-
-
-def _is_half(x: wf.Array) -> wf.Bool:
-    return x.dtype.is_float and x.dtype.bits == 16
 
 
 def _total_type(out: wf.Array, monoid: Monoid) -> wf.DType:
@@ -139,14 +136,10 @@ class Job(NamedTuple):
     parts: wf.Int
     count: wf.Int  # of the elements in a row of the operator's own argument
 
-    @property
-    def elements(self) -> wf.Array:
-        return self.values if self.indexed is None else self.indexed
-
     def algebra(self, monoid: Monoid) -> Any:
         if not monoid.key:
             return monoid.in_type_of(self.out)
-        unsigned = self.elements.dtype.unsigned
+        unsigned = (self.values if self.indexed is None else self.indexed).dtype.unsigned
         identity = _standing(unsigned(unsigned.max), self.count)
         return (_first if isinstance(identity, tuple) else min), identity
 
@@ -157,12 +150,14 @@ class Job(NamedTuple):
             return _standing(monoid.key(value), i)
         return _standing(monoid.key(self.indexed[at][value]), int(value))
 
+    def result(self, monoid: Monoid, total: wf.Number) -> wf.Number:
+        return total / self.count if monoid.averages else total
+
     def finish(self, monoid: Monoid, at: Any, part: wf.Int, total: Any) -> None:
-        result = _index_in(total) if monoid.key else total
         if self.parts == 1:
-            self.out[at] = result / self.count if monoid.averages else result
+            self.out[at] = self.result(monoid, _number_in(total, monoid))
         else:
-            self.partials[at][part] = result
+            self.partials[at][part] = _number_in(total, monoid)
 
 
 def _standing(key: wf.Int, index: wf.Int) -> Any:
@@ -172,8 +167,11 @@ def _standing(key: wf.Int, index: wf.Int) -> Any:
     )
 
 
-def _index_in(standing: Any) -> wf.Int:
-    return standing[1] if isinstance(standing, tuple) else int(standing % (1 << INDEX_BITS))
+def _number_in(total: Any, monoid: Monoid) -> wf.Number:
+    """Of a standing, its index."""
+    if not monoid.key:
+        return total
+    return total[1] if isinstance(total, tuple) else int(total % (1 << INDEX_BITS))
 
 
 def _first(left: tuple[wf.Int, wf.Int], right: tuple[wf.Int, wf.Int]) -> tuple[wf.Int, wf.Int]:
@@ -224,9 +222,7 @@ def reduce_by_teams(job: Job, monoid: wf.Const[Monoid], log_team: int, is_abreas
     if number < row_count(job.values):
         for first in range(start, stop, AT_ONCE * step):
             places = [first + k * step for k in range(AT_ONCE)]
-            values = [
-                job.values[at][min(i, stop - 1)] for i in places
-            ]  # with no branch, so that they overlap
+            values = [job.values[at][min(i, stop - 1)] for i in places]  # with no branch, they overlap
             terms = [job.term(monoid, at, i, x) for i, x in zip(places, values, strict=True)]
             for i, term in zip(places, terms, strict=True):
                 total = op(total, term) if i < stop else total
@@ -250,7 +246,7 @@ def reduce_unrolled(job: Job, monoid: wf.Const[Monoid]) -> None:
         total, values = identity, [job.values[at][min(i, job.length - 1)] for i in range(FEW)]
         for i, term in enumerate([job.term(monoid, at, i, x) for i, x in enumerate(values)]):
             total = op(total, term) if i == 0 or i < job.length else total
-        job._replace(parts=1).finish(monoid, at, 0, total)
+        job.out[at] = job.result(monoid, _number_in(total, monoid))
 
 
 @wf.kernel(checked=False)
@@ -336,7 +332,7 @@ def reduce_lines(job: Job, monoid: wf.Const[Monoid]) -> None:
         values: wf.Array, totals: Any, places: Any, start: wf.Int, first: wf.Int, count: int
     ) -> None:
         lines, whole = [values[:, first + line] for line in range(count)], 0
-        if _is_half(values) and monoid.commutative and not monoid.key:
+        if is_half(values.dtype) and monoid.commutative and not monoid.key:
             whole = len(values) // CPU_LANES * CPU_LANES  # a vector of halves is converted as quickly as one
             for k in range(0, whole, CPU_LANES):
                 vector = wf.load(totals, k, lanes=CPU_LANES)
@@ -371,6 +367,6 @@ def reduce_lines(job: Job, monoid: wf.Const[Monoid]) -> None:
         for k in range(len(values)):
             total = start + int(places[k]) if monoid.key else totals[k]
             if job.parts == 1:
-                results[k] = total / job.count if monoid.averages else total
+                results[k] = job.result(monoid, total)
             else:
                 partials[k, part] = total

@@ -55,9 +55,15 @@ def total_of_lanes(op: Callable[[Any, Any], Any], vector: wf.Vector) -> wf.Numbe
     return vector[0]
 
 
+def even_share(count: wf.Int, most: wf.Int) -> wf.Int:
+    """The length of each of the fewest parts, so that no thread is left to finish a long one alone."""
+    return max(wf.ceil_div(count, max(wf.ceil_div(count, max(most, 1)), 1)), 1)
+
+
 def piece_width(columns: wf.Int, others: wf.Int) -> wf.Int:
     """How many columns a CPU thread takes. They are fewer where `others` pieces would leave threads idle."""
-    return min(max(wf.ceil_div(columns * others, FEWEST_CPU_PIECES * 64), 4) * 64, CPU_COLUMNS)
+    most = min(max(wf.ceil_div(columns * others, FEWEST_CPU_PIECES * 64), 4) * 64, CPU_COLUMNS)
+    return wf.ceil_div(even_share(columns, most), 64) * 64
 
 
 @wf.kernel(checked=False)

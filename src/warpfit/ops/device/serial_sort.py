@@ -1,9 +1,21 @@
 """A stable sort for one thread, which is how a CPU sorts."""
 
 import warpfit as wf
+from warpfit.ops.keys import order_key
 
 DIGITS = 256
+MOST_BY_COUNTING = 4
 MOST_BY_INSERTION = 384
+
+
+def order_by_counting(values: wf.Array, descending: wf.Bool, order: wf.Array) -> None:
+    """Of 1 to MOST_BY_COUNTING values, for which one mispredicted branch would cost more than all this."""
+    n, last = len(values), values.dtype.unsigned.max
+    keys = [order_key(values[min(i, n - 1)], descending) for i in range(MOST_BY_COUNTING)]
+    keys = [key if i < n else key.dtype(last) for i, key in enumerate(keys)]
+    for i, key in enumerate(keys):
+        if i < n:
+            order[sum(int(x <= key if k < i else x < key) for k, x in enumerate(keys))] = i
 
 
 def sort_serially(keys: wf.Array, order: wf.Array, count: wf.Int) -> wf.Int:

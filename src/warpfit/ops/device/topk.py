@@ -13,7 +13,7 @@ from warpfit.ops.block import block_scan, widest_block
 from warpfit.ops.cut import block_cut
 from warpfit.ops.device.onesweep import Pairs
 from warpfit.ops.device.rows import apart_from, copy, each_row, position, row, row_count, workers_for
-from warpfit.ops.device.serial_sort import sort_serially
+from warpfit.ops.device.serial_sort import MOST_BY_COUNTING, order_by_counting, sort_serially
 from warpfit.ops.device.sort import has_room_for_short_rows, move, sort_in_blocks, sort_rows
 from warpfit.ops.keys import index_of, order_key, ranked
 from warpfit.ops.tiles import Tile
@@ -152,7 +152,9 @@ def top_serially(given: Pairs, wanted: Pairs, largest: bool, room: Pairs) -> Non
 
     def top_of_row(worker: wf.Int, at: Any) -> None:
         values, keys, order = given.keys[at], room.keys[worker], room.values[worker]
-        if k <= MOST_INSERTED:
+        if len(values) <= MOST_BY_COUNTING:
+            order_by_counting(values, largest, order[0])
+        elif k <= MOST_INSERTED:
             insert_the_best(values, largest, k, keys[0], order[0])
         else:
             gather_the_best(values, largest, k, keys, order)
