@@ -114,6 +114,32 @@ def test_softmax_of_a_cropped_array(target, shape, axis, dtype):
     np.testing.assert_allclose(softmax(x, axis), weights / weights.sum(axis, keepdims=True), **tolerance)
 
 
+# What reads the totals of a row's few parts: its elements, its own total, other rows, and a gather.
+READERS = {
+    "elements": lambda x: (x - x.max(1, keepdims=True), x + 1, x.min(1)),
+    "columns": lambda x: (x - x.max(1, keepdims=True)).sum(0),
+    "everything": lambda x: (x - x.min()).sum(1) + x.max(),
+    "transposed": lambda x: x.T - x.sum(1),
+    "reversed": lambda x: x - x.sum(1)[::-1, None],
+    "bools": lambda x: (x > 0) & (x > 900).max(1, keepdims=True),
+}
+
+
+@pytest.mark.unchecked
+@pytest.mark.parametrize("name", [x if x == "elements" else pytest.param(x, marks=slow) for x in READERS])
+def test_readers_of_long_rows_totals(target, name):
+    x = np.random.default_rng(0).integers(-1000, 1000, (3, 66_001)) // np.array([[1], [2], [3]])
+    np.testing.assert_equal(wf.fuse(READERS[name])(x), READERS[name](x))
+
+
+@pytest.mark.parametrize("length", [29, 45, 63])
+def test_rows_that_end_in_narrower_vectors(length):
+    x = (uniform((20, length)) * 5).astype(np.float16)
+    for axis in (0, 1):
+        weights = np.exp(np.float64(x))
+        np.testing.assert_allclose(softmax(x, axis), weights / weights.sum(axis, keepdims=True), rtol=1e-3)
+
+
 @each_dtype("float16")
 def test_a_short_last_axis_with_gaps(dtype):
     a, b = (sample(dtype, (2, 3, 50, 7)) if dtype.kind != "b" else sample("uint8", (2, 3, 50, 7)))[..., 2:5]
@@ -157,6 +183,7 @@ def test_launches_are_as_few_as_the_reductions_allow():
     assert launch_count(softmax, x) == launch_count(layer_norm, x, row, row) == 1
     assert launch_count(wf.fuse(lambda x: (x + 1, x.max(1), softmax(x))), x) == 1
     assert launch_count(wf.fuse(lambda x: x - x.mean(0) - x.mean(1)[:, None]), x) == 2
+    assert launch_count(softmax, np.empty((8, 128_256), np.float32)) == 3
     assert launch_count(score, *np.empty((2, 1 << 20), np.float32)) == 2
 
 

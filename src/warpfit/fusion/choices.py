@@ -8,7 +8,7 @@ from typing import NamedTuple
 from warpfit.fusion.schedules import Schedule
 from warpfit.fusion.shares import Held
 from warpfit.ops.device.rows import CPU_LANES, THREADS_TO_FILL
-from warpfit.plan.integers import power_of_two_covering
+from warpfit.plan.integers import ceil_div, power_of_two_covering
 
 VECTOR_BYTES = 16
 VECTORS_A_THREAD = 4  # of a row, so that each thread has several loads in flight
@@ -23,6 +23,7 @@ LARGEST_TEAM_ABREAST = 16
 BLOCKS_TO_FILL = 256
 SMALLEST_TO_SPLIT = 1 << 16  # elements; below this, a second launch costs more than it saves
 SHORTEST_PART = 8192
+FEW_PARTS = 16
 FEWEST_ROWS_A_TALLY = 4
 
 
@@ -40,6 +41,11 @@ class Work(NamedTuple):
         enough_threads = self.is_parted or self.length <= longest or self.rows >= THREADS_TO_FILL
         return self.length < SHORTEST_SHARED or (self.columns >= FEWEST_COLUMNS and enough_threads)
 
+    @property
+    def has_few_parts(self) -> bool:
+        """Whether to cut a row into FEW_PARTS, whose totals each reader adds up, which spares a launch."""
+        return self.columns == 1 and self.length <= SMALL // 2 and self.rows * self.length <= 4 * SMALL
+
 
 def parts_for(work: Work) -> int:
     if work.is_parted or work.is_final or work.is_abreast or work.rows * work.length <= SMALLEST_TO_SPLIT:
@@ -49,7 +55,11 @@ def parts_for(work: Work) -> int:
         return min(parts, 2 * THREADS_TO_FILL // work.rows)
     if work.rows >= BLOCKS_TO_FILL or work.length <= SMALLEST_TO_SPLIT:
         return 1
-    return min(work.length // SHORTEST_PART, 8 * BLOCKS_TO_FILL // work.rows)
+    return (
+        FEW_PARTS
+        if work.has_few_parts
+        else min(work.length // SHORTEST_PART, 8 * BLOCKS_TO_FILL // work.rows)
+    )
 
 
 def tallies_for(rows: int, schedule: Schedule) -> int:
@@ -66,10 +76,10 @@ def schedule_for(
     strided = not work.is_abreast and work.columns > 1
     if strided or (run % lanes and run < 8 * lanes and run < work.rows * work.length):
         lanes = 1
-    length = -(-work.length // parts)
+    length = ceil_div(work.length, parts)
 
     def held(vectors: int, team: int, lanes: int) -> Held:
-        each = -(-vectors // team)
+        each = ceil_div(vectors, team)
         words = each * lanes * sum(max(itemsize // 4, 1) for itemsize in read or [8])
         words *= 2 if work.is_abreast else 1  # down a column, each element has an address too
         if not rereads or parts > 1 or run % lanes or words > MOST_HELD_WORDS:
@@ -78,9 +88,9 @@ def schedule_for(
         return Held(each, each * team == vectors)
 
     if not work.is_abreast:
-        vectors = -(-length // lanes)
+        vectors = ceil_div(length, lanes)
         # A short row gets a thread for each vector, up to a line of the cache.
-        team = power_of_two_covering(max(-(-vectors // VECTORS_A_THREAD), min(vectors, 8)))
+        team = power_of_two_covering(max(ceil_div(vectors, VECTORS_A_THREAD), min(vectors, 8)))
         team = min(team, LARGEST_TEAM)
         return Schedule(lanes, team, held(vectors, team, lanes))
     if work.length < SHORTEST_SHARED or work.rows * parts // lanes >= THREADS_TO_FILL // 4:
@@ -94,5 +104,6 @@ def schedule_for(
 def with_cpu_lanes(schedule: Schedule, itemsize: int, run: int, lines: int) -> Schedule:
     """The last loop has `run` points and the one before `lines`, or 0 if vectors cannot lie along it."""
     lanes = CPU_LANES * 4 // max(itemsize, 4)
-    is_turned = 0 < run < lanes <= lines
+    shortest = lanes if schedule.is_abreast else 2 * lanes  # a row also pays to total its lanes
+    is_turned = 0 < run < shortest and run != lanes and lines >= lanes
     return schedule._replace(cpu_lanes=lanes if run else 1, is_turned=is_turned)

@@ -59,6 +59,7 @@ class Step(NamedTuple):
         "index",  # the position along the loop in `axes`
         "read",  # the array with the number `what`, whose axes run along the loops in `axes`
         "gather",  # that array, at the subscripts in `args`
+        "total",  # likewise, along a whole axis: `what` is the array's number, the axis and the Monoid
         "apply",  # the operator, intrinsic, Check or dtype `what`
         "fold",  # the total of its argument over the inner loops, under the Monoid `what`
     ]
@@ -100,6 +101,15 @@ def lower_operation(cx: Context, operation: Any, operands: list[Any]) -> Any:
     if isinstance(operation, t.DType):
         return a.cast(operands[0], operation.with_lanes(a.type_of(operands[0]).lanes))
     return LOWERED.get(operation, operation).lower_call(cx, operands, {})
+
+
+def _total_along(array: Any, at: Any, axis: int, op: Any) -> Any:
+    """In a kernel."""
+    line = array[(*at[:axis], slice(None), *at[axis + 1 :])]
+    total = line[0]
+    for k in range(1, len(line)):
+        total = line.dtype(op(total, line[k]))
+    return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,12 +159,14 @@ class Point(Callee):
                 return cx.load(*self.element(step.what, step.axes))
             case "gather":
                 return cx.load(self.arrays[step.what].element(operands))
+            case "total":
+                array, axis, monoid = step.what
+                return cx.call(_total_along, [self.arrays[array], tuple(operands), axis, monoid.op], {})
         return lower_operation(cx, step.dtype, [lower_operation(cx, step.what, operands)])
 
     def element(self, array: int, axes: tuple[int, ...]) -> tuple[Any, int]:
-        order = sorted(
-            range(len(axes)), key=lambda k: axes[k] == self.loop_of_lanes
-        )  # lanes lie along the last
+        """The axis of the lanes goes last."""
+        order = sorted(range(len(axes)), key=lambda k: axes[k] == self.loop_of_lanes)
         element = self.arrays[array].transposed(order).element([self.index[axes[k]] for k in order])
         return element, self.lanes if self.loop_of_lanes in axes else 1
 

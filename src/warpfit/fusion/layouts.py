@@ -28,6 +28,7 @@ class Layout:
         self.nest, self.nodes, self.loops, self.read_later = nest, nest.nodes, nest.loops, read_later
         self.reads = [x for x in nest.of_kind("input", "stored") if x.is_plain]
         self.gathers = [x for x in nest.of_kind("input", "stored") if not x.is_plain]
+        self.gathers += nest.of_kind("totalled")
         self.order = self._slowest_first()
         parts = [self.loops.part] * (self.loops.part is not None)
         self.work = Work(
@@ -76,9 +77,7 @@ class Layout:
         """The loops of the launch. Vectors lie along the last."""
         writes = [_by_loop(x, _dense(self.nodes[x.node].shape, self.axis_order(x))) for x in self.nest.roots]
         arrays = [*map(self._read_strides, self.reads), *writes]
-        counted = {k for x in (*self.nest.of_kind("index"), *self.gathers) for k in x.loops} | {
-            self.loops.part
-        }
+        counted = {self.loops.part}.union(*[x.loops for x in (*self.nest.of_kind("index"), *self.gathers)])
 
         def is_contiguous(slow: int, fast: int) -> bool:
             steps = self.loops.extents[fast]
@@ -105,9 +104,9 @@ class Layout:
         return Operand(self.array_of(access), tuple(order), shape), used
 
     def whole(self, access: Access) -> Operand:
-        return Operand(
-            self.array_of(access), tuple(range(len(access.subscripts))), self.nodes[access.node].shape
-        )
+        node = self.nodes[access.node]
+        array = node.what if node.kind == "totalled" else self.array_of(access)
+        return Operand(array, tuple(range(len(access.subscripts))), self.nodes[array].shape)
 
 
 def _by_loop(access: Access, strides: Sequence[int]) -> dict[int, int]:

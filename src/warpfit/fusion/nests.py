@@ -89,7 +89,7 @@ class Nest:
 
     @property
     def stored_reads(self) -> set[int]:
-        return {self.nodes[x.node].what for x in self.of_kind("stored")}
+        return {self.nodes[x.node].what for x in self.of_kind("stored", "totalled")}
 
     def _operands(self, access: Access) -> list[Access] | None:
         node = self.nodes[access.node]
@@ -101,6 +101,9 @@ class Nest:
             case "reduce" | "parts":
                 terms = self._terms(node, access)
                 return [terms] if terms else None
+            case "totalled":  # once for a row, and never for each element
+                rows = set(self.loops.outer) - {self.loops.part}
+                return [] if access.is_plain and set(access.loops) == rows else None
         return access.computed
 
     def _broadcast(self, number: int, user: Access) -> Access:
@@ -145,11 +148,16 @@ def nest_for(nodes: Sequence[Node], root: int) -> tuple[Nest, list[Access]]:
     access = along(root, nodes[root].shape, every)
     nest = Nest(nodes, Loops(extents, every, elements=every))
     obstacles = nest.add(access)
-    for anchor in obstacles:
-        fold = nodes[anchor.node]
+    for anchor in sorted(obstacles, key=lambda x: nodes[x.node].kind == "totalled"):
+        fold, inner = nodes[anchor.node], tuple(k for k in every if k not in anchor.loops)
         if fold.kind == "gather" or not anchor.is_plain:
             continue
-        reduced, inner = _reduced_extents(nodes, fold), tuple(k for k in every if k not in anchor.loops)
+        if fold.kind == "totalled":  # its row is written in as many parts as it was read
+            partials, last = nodes[fold.what], len(extents)
+            parted = (*extents, partials.shape[partials.axes[-1]])
+            nest = Nest(nodes, Loops(parted, (*anchor.loops, last), inner, every, last))
+            return nest, nest.add(access)
+        reduced = _reduced_extents(nodes, fold)
         if not inner:  # the root has a value for each row, not for each element
             inner = tuple(range(len(extents), len(extents) + len(reduced)))
         loops = Loops(extents + reduced * (inner[0] == len(extents)), anchor.loops, inner)

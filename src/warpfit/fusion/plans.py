@@ -67,9 +67,9 @@ def _settle(nodes: list[Node], outputs: Sequence[int]) -> dict[int, Nest]:
             if obstacles:
                 for number in dict.fromkeys(x.node for x in obstacles):
                     _store(nodes, number)
-            elif (parts := parts_for(Layout(nest).work)) > 1:
+            elif (parts := parts_for(work := Layout(nest).work)) > 1:
                 for number in dict.fromkeys(x.node for x in nest.of_kind("reduce")):
-                    _split(nodes, number, parts)
+                    _split(nodes, number, parts, work.has_few_parts)
             else:
                 nests[root] = nest
             pending += nest.stored_reads if root in nests else [root]
@@ -83,13 +83,16 @@ def _store(nodes: list[Node], number: int) -> None:
     nodes.append(node)
 
 
-def _split(nodes: list[Node], number: int, parts: int) -> None:
-    """One launch totals each part, and a second their totals. Timing cannot change the order."""
+def _split(nodes: list[Node], number: int, parts: int, are_few: bool) -> None:
+    """One launch totals each part, and a later one their totals. Timing cannot change the order."""
     total, partials = nodes[number], len(nodes)
     shape = tuple(parts if k == total.axes[-1] else extent for k, extent in enumerate(total.shape))
     nodes.append(total._replace(kind="parts", shape=shape))
-    _store(nodes, partials)
-    nodes[number] = total._replace(args=(partials,), axes=total.axes[-1:])
+    if are_few:
+        nodes[number] = Node("totalled", partials, total.dtype, total.shape)
+    else:
+        _store(nodes, partials)
+        nodes[number] = total._replace(args=(partials,), axes=total.axes[-1:])
 
 
 def _share(nests: dict[int, Nest], roots: Sequence[int]) -> list[Nest]:

@@ -13,6 +13,7 @@ import warpfit as wf
 from warpfit.fusion.formula import Formula, origin
 from warpfit.fusion.shares import Held, Share, Stretch, stretches
 from warpfit.ops.block import widest_block
+from warpfit.ops.device.monoids import is_half
 from warpfit.ops.device.rows import position
 
 BLOCK_OF_TEAMS = 128
@@ -57,7 +58,7 @@ def launch(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, exte
 
 def _launch_on_a_cpu(formula: Formula, schedule: Schedule, arrays: Any, scalars: Any, extents: Any) -> None:
     # A C compiler vectorises a plain loop better by itself, but for sums and conversions of halves.
-    has_halves = any(x.dtype.is_float and x.dtype.bits == 16 for x in arrays)
+    has_halves = any(is_half(x.dtype) for x in arrays)
     lanes = schedule.cpu_lanes if formula.inner or has_halves or schedule.is_turned else 1
     if formula.tallies:
         tallies = len(arrays[formula.tallies[0].array])

@@ -42,12 +42,19 @@ class Stretch(NamedTuple):
 
 def stretches(loops: tuple[int, ...], extents: Any, lanes: int) -> Any:
     """The whole vectors along the last loop, and then the elements left over."""
-    counts = [extents[k] for k in loops]
-    if lanes == 1 or not loops:
-        return (Stretch(loops, counts),)
-    vectors, rest = divmod(counts[-1], lanes)
-    whole = Stretch(loops, (*counts[:-1], vectors), 0, lanes)
-    return whole, Stretch(loops, (*counts[:-1], rest), vectors * lanes)
+    return _in_vectors(Stretch(loops, [extents[k] for k in loops]), lanes if loops else 1)
+
+
+def _in_vectors(elements: Stretch, lanes: int) -> Any:
+    """A CPU's vector is so wide that what it leaves over is worth narrower ones."""
+    if lanes == 1:
+        return (elements,)
+    (loops, (*outer, count), first, _), narrower = elements, lanes // 4 if wf.this_chip.is_cpu else 1
+    vectors, rest = divmod(count, lanes)
+    left_over = Stretch(loops, (*outer, rest), first + vectors * lanes)
+    return Stretch(loops, (*outer, vectors), first, lanes), *_in_vectors(
+        left_over, narrower if narrower >= 4 else 1
+    )
 
 
 class Share(NamedTuple):
@@ -126,12 +133,9 @@ class Share(NamedTuple):
             point = stretch.at(row, stretch.index_of(k))(self.sources(folds))
             totals = self.with_terms(folds, totals, point)
             if room is not None:
-                ones = wf.vector(
-                    *[room.dtype(1)] * (stretch.lanes * row_lanes)
-                )  # in case the term is one number
-                wf.store(
-                    room, (stretch.first + k * stretch.lanes) * row_lanes, ones * point[self.formula.kept]
-                )
+                place, lanes = (stretch.first + k * stretch.lanes) * row_lanes, stretch.lanes * row_lanes
+                ones = wf.vector(*[room.dtype(1)] * lanes)  # in case the term is one number
+                wf.store(room, place, ones * point[self.formula.kept])
         return self.of_lanes(folds, totals, stretch.lanes)
 
     def fold_held(self, points: Any, inside: Any, folds: Any) -> Any:

@@ -82,11 +82,15 @@ class Stage:
                 return self._add(node.kind, node.what, node.dtype, args)
             case "reduce" | "parts":
                 return self._add("fold", node.what, node.dtype, args)
-        if access.is_plain:
+        if access.is_plain and node.kind != "totalled":
             array, axes = self._view(access)
             return self._add("read", array, node.dtype, (), axes)
         array = _numbered(self.operands, self._layout.whole(access))
-        return self._add("gather", array, node.dtype, tuple(map(self._position, access.subscripts)))
+        subscripts = tuple(map(self._position, access.subscripts))
+        if node.kind == "totalled":
+            partials = self._layout.nodes[node.what]
+            return self._add("total", (array, partials.axes[-1], partials.what), node.dtype, subscripts)
+        return self._add("gather", array, node.dtype, subscripts)
 
     def _add(self, *fields: Any) -> int:
         return _numbered(self._steps, Step(*fields))
@@ -135,17 +139,16 @@ class Stage:
         return None
 
     def _schedule(self) -> Schedule:
-        formula, last = self.formula, len(self.extents) - 1
-        along_last = [x for x in formula.steps if last in x.axes]
-        written = [
-            formula.steps[x.step] for x in formula.row_writes + formula.element_writes if last in x.axes
+        formula, steps, last = self.formula, self.formula.steps, len(self.extents) - 1
+        along_last = [x for x in steps if last in x.axes]
+        written = [steps[x.step] for x in formula.row_writes + formula.element_writes if last in x.axes]
+        scalars = [
+            k for k, x in enumerate(steps) if x.kind in ("gather", "index") or isinstance(x.what, Check)
         ]
+        behind_scalars = [steps[k] for k in needed_for(steps, scalars, ())]
 
         def takes_vectors(loop: int) -> bool:
-            return not any(
-                x.kind == "gather" or isinstance(x.what, Check) or (x.kind == "index" and loop in x.axes)
-                for x in formula.steps
-            )
+            return not any(loop in x.axes or x.kind == "fold" for x in behind_scalars)
 
         schedule = schedule_for(
             self._layout.work,

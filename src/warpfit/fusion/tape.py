@@ -39,6 +39,7 @@ Kind = Literal[
     # Only the planner makes these:
     "parts",  # a "reduce" with a total for each part, along the last of `axes`
     "stored",  # what an earlier launch wrote for the node `what`
+    "totalled",  # the total of what one wrote for the "parts" `what`, which each reader finds for itself
 ]
 
 
