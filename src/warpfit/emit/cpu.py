@@ -14,6 +14,7 @@ from warpfit.emit.kernels import KernelPrinter, reinterpret
 from warpfit.emit.names import identifier, string_literal
 from warpfit.emit.statements import Name
 from warpfit.ir import arithmetic as a, nodes as n, types as t
+from warpfit.ir.nodes import Op
 from warpfit.ir.types import DType
 from warpfit.ir.visit import contains, find, is_resumable, targets
 
@@ -67,8 +68,16 @@ class CpuPrinter(CPrinter, KernelPrinter):
             self.print_plain(symbol)
 
     def code(self, expr: n.Expr) -> Code:
-        if isinstance(expr, n.Math) and expr.name == "exp":
-            return self.call(expr.type, exponential(self, expr.type), expr.args)
+        match expr:
+            case n.Math(type, "exp", args):
+                return self.call(type, exponential(self, type), args)
+            case n.Apply(
+                type, Op.SELECT, (n.Apply(op=Op.NE) as is_nan, x, n.Apply(op=Op.MIN | Op.MAX) as rest)
+            ):
+                # NumPy's extreme. With the test for NaN outside, GCC makes a branch of the comparison too.
+                if type.lanes == 1 and {*is_nan.args, rest.args[1]} == {x}:
+                    first = n.Apply(type, Op.SELECT, (is_nan, x, rest.args[0]))
+                    return self.code(n.Apply(type, rest.op, (first, x)))
         return super().code(expr)
 
     def for_(self, loop: n.For) -> None:

@@ -89,4 +89,5 @@ def _fill(fill: float | None, dtype: Any) -> Any:
 def _select(rows: Rows, mask: wf.Array, x: Any, fill: Any, out: wf.Array, count: Any = None) -> Any:
     if x is not None:
         _check_mask(rows, mask, x)
-    return rows.with_tile("select", partial(select, *rows.of(mask, x), out, count, fill, rows.counter()))
+    flags, values = rows.of(mask, x)
+    return rows.with_tile("select", partial(select, flags, values, out, count, fill, rows.counter()))

@@ -60,7 +60,8 @@ def topk(x: wf.Array, k: int, axis: Axis = -1, largest: bool = True) -> wf.Plan:
         _check_count(k, rows.length)
         if k == 0:
             return
-        run = partial(top_of_rows, *rows.of(x, values, indices), largest, rows.counter())
+        source, best, places = rows.of(x, values, indices)
+        run = partial(top_of_rows, source, best, places, largest, rows.counter())
         for threads in (*SELECTING_BLOCKS, None):
             if threads is None or k <= threads:
                 _with_tile(rows, partial(run, threads))
@@ -95,7 +96,7 @@ def _sort(rows: Rows, descending: bool, keys: wf.Array, values: Any, out_keys: A
         raise wf.ArgumentError(
             f"keys has shape {tuple(keys.shape)}, but values has {tuple(values.shape)}; give one for each key"
         )
-    arrays = rows.of(keys, values, out_keys, out_values)
+    arrays: tuple[Any, Any, Any, Any] = rows.of(keys, values, out_keys, out_values)
     _with_tile(rows, partial(sort_rows, *arrays, descending, rows.counter()))
 
 

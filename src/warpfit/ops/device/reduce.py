@@ -85,9 +85,15 @@ def reduce_columns(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid], in_plan
 @wf.program
 def reduce_few(x: wf.Array, out: wf.Array, monoid: wf.Const[Monoid]) -> None:
     """The rows have from 1 to FEW elements."""
-    job, is_abreast = _job(x, out, monoid, FEW), wf.unit_axis(x) == x.ndim - 2
-    # A C compiler vectorises neither keys nor halves in the unrolled form.
-    if wf.this_chip.is_cpu and (monoid.key or is_half(x.dtype)) and is_abreast and x.shape[-2] >= CPU_LANES:
+    job = _job(x, out, monoid, FEW)
+    # A C compiler does not vectorise the conversions of halves in the unrolled form.
+    if (
+        wf.this_chip.is_cpu
+        and is_half(x.dtype)
+        and not monoid.key
+        and x.ndim > 1
+        and x.shape[-2] >= CPU_LANES
+    ):
         reduce_lines(job, monoid)
     else:
         reduce_unrolled(job, monoid)
@@ -154,10 +160,11 @@ class Job(NamedTuple):
         return total / self.count if monoid.averages else total
 
     def finish(self, monoid: Monoid, at: Any, part: wf.Int, total: Any) -> None:
+        number = _index_in(total) if monoid.key else total
         if self.parts == 1:
-            self.out[at] = self.result(monoid, _number_in(total, monoid))
+            self.out[at] = self.result(monoid, number)
         else:
-            self.partials[at][part] = _number_in(total, monoid)
+            self.partials[at][part] = number
 
 
 def _standing(key: wf.Int, index: wf.Int) -> Any:
@@ -167,11 +174,8 @@ def _standing(key: wf.Int, index: wf.Int) -> Any:
     )
 
 
-def _number_in(total: Any, monoid: Monoid) -> wf.Number:
-    """Of a standing, its index."""
-    if not monoid.key:
-        return total
-    return total[1] if isinstance(total, tuple) else int(total % (1 << INDEX_BITS))
+def _index_in(standing: Any) -> wf.Int:
+    return standing[1] if isinstance(standing, tuple) else int(standing % (1 << INDEX_BITS))
 
 
 def _first(left: tuple[wf.Int, wf.Int], right: tuple[wf.Int, wf.Int]) -> tuple[wf.Int, wf.Int]:
@@ -244,9 +248,16 @@ def reduce_unrolled(job: Job, monoid: wf.Const[Monoid]) -> None:
     for point in wf.grid(*job.out.shape or [1]):
         at = point if job.out.ndim else ()
         total, values = identity, [job.values[at][min(i, job.length - 1)] for i in range(FEW)]
-        for i, term in enumerate([job.term(monoid, at, i, x) for i, x in enumerate(values)]):
-            total = op(total, term) if i == 0 or i < job.length else total
-        job.out[at] = job.result(monoid, _number_in(total, monoid))
+        if monoid.key:  # the first with the least key is found with no branch
+            keys = [monoid.key(x) for x in values]
+            least, index = min(keys), wf.uint32(0)
+            for key in keys[-2::-1]:
+                index = (index + 1) * (key != least)
+            job.out[at] = index
+        else:
+            for i, term in enumerate([identity.dtype(x) for x in values]):
+                total = op(total, term) if i == 0 or i < job.length else total
+            job.out[at] = job.result(monoid, total)
 
 
 @wf.kernel(checked=False)
