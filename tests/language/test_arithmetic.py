@@ -59,6 +59,21 @@ def test_floats_round_as_ieee_does(target, dtype):
         assert_same(actual, function(x, y).astype(dtype))
 
 
+@pytest.mark.parametrize(("dtype", "lanes"), [(np.float32, 4), (np.float32, 16), (np.float64, 16)])
+def test_a_vectors_min_and_max_keep_the_first_of_equals_or_nans(target, dtype, lanes):
+    @wf.kernel
+    def extremes(a, b, out):
+        for i in wf.grid(len(a) // lanes):
+            x, y = wf.load(a, i * lanes, lanes=lanes), wf.load(b, i * lanes, lanes=lanes)
+            wf.store(out[0], i * lanes, min(x, y))
+            wf.store(out[1], i * lanes, max(x, y))
+
+    values = np.array([0.0, -0.0, np.nan, 1], dtype)
+    a, b, out = np.repeat(values, 4), np.tile(values, 4), np.empty((2, 16), dtype)
+    extremes(a, b, out)
+    assert out.tobytes() == np.array([[*map(f, a, b)] for f in (min, max)]).tobytes()
+
+
 def test_min_is_pythons_and_minimum_is_numpys(target):
     x, y = all_pairs(*[np.array([1, 2, np.nan, -np.inf], np.float32)] * 2)
     ours = results([min, max, wf.minimum, wf.maximum], x, y, np.float32)

@@ -44,6 +44,16 @@ def test_the_shortest_rows(dtype):
             check_topk(x, (n + 1) // 2, descending)
 
 
+@pytest.mark.parametrize("dtype", [np.int64, pytest.param(np.int16, marks=pytest.mark.slow)])
+def test_keys_that_lie_close(dtype):
+    for span in (0, 100, 2047, 2048):
+        for least in (np.iinfo(dtype).min, -50, np.iinfo(dtype).max - span):
+            x = (least + np.random.default_rng(0).integers(span + 1, size=(2, 1000))).astype(dtype)
+            x[:, -2:] = least, least + span
+            for descending in (False, True):
+                np.testing.assert_array_equal(wf.argsort(x, -1, descending), stable_order(x, descending))
+
+
 @each_dtype("int8")
 def test_sort_in_place(target, dtype):
     x = sample(dtype, 3000)

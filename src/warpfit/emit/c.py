@@ -68,6 +68,17 @@ __asm__("{instruction}" : "=x"(to) : "x"(from));
 return {gathered};
 #else{otherwise}
 #endif"""
+# Its operands are in the order that keeps the first of two equals, or of two that do not compare.
+_EXTREME = """
+#if defined __AVX__
+typedef {lane} part __attribute__((vector_size(sizeof a < WF_WIDEST ? sizeof a : WF_WIDEST)));
+union {{ {vector} whole; part parts[sizeof a / sizeof(part)]; }} x = {{a}}, y = {{b}};
+for (unsigned k = 0; k < sizeof a / sizeof(part); k++)
+  __asm__("{instruction} %1, %2, %0" : "=v"(x.parts[k]) : "v"(x.parts[k]), "v"(y.parts[k]));
+return x.whole;
+#else
+return {otherwise};
+#endif"""
 _WIDEST = """
 #if defined __AVX512F__
 #define WF_WIDEST 64
@@ -202,20 +213,27 @@ class CPrinter(SoftHalves, StatementPrinter):
                 mask = self.comparison(op, *args)
                 return mask if args[0].type.bits == 32 else self.converted(type, mask)
             case n.Apply(op=Op.MIN | Op.MAX as op, args=args):
-                left, right = Code(type, "a"), Code(type, "b")
-                wins = n.Apply(
-                    t.bool_.with_lanes(type.lanes), Op.LT if op is Op.MIN else Op.GT, (right, left)
-                )
-                choice = n.Apply(type, Op.SELECT, (wins, right, left))
                 name = f"wf_{op.name.lower()}_{tag(type)}"
                 return self.call_helper(
-                    name, type, {"a": type, "b": type}, lambda: f"return {self.text(choice)};", args
+                    name, type, {"a": type, "b": type}, lambda: self.extreme(op, type), args
                 )
             case n.Apply(op=Op.ADD | Op.SUB | Op.MUL | Op.NEG | Op.DIV):
                 return self.apply(node)
             case n.Apply(op=Op.SHL | Op.SHR, safe=True):
                 return self.apply(node)
         return None
+
+    def extreme(self, op: Op, type: DType) -> str:
+        """A helper's body. A C compiler would compare and blend, where x86 has one instruction."""
+        left, right = Code(type, "a"), Code(type, "b")
+        wins = n.Apply(t.bool_.with_lanes(type.lanes), Op.LT if op is Op.MIN else Op.GT, (right, left))
+        choice = self.text(n.Apply(type, Op.SELECT, (wins, right, left)))
+        if not type.is_float or type.itemsize < 16:
+            return f"return {choice};"
+        self.define("WF_WIDEST", _WIDEST.lstrip)
+        instruction = f"v{op.name.lower()}p{'s' if type.bits == 32 else 'd'}"
+        names = {"lane": self.type(type.scalar), "vector": self.type(type)}
+        return _EXTREME.format(**names, instruction=instruction, otherwise=choice)
 
     def comparison(self, op: Op, left: Expr, right: Expr) -> Code:
         """Its lanes are as wide as the operands'."""

@@ -1,11 +1,14 @@
 """A stable sort for one thread, which is how a CPU sorts."""
 
+from typing import Any
+
 import warpfit as wf
 from warpfit.ops.keys import order_key
 
 DIGITS = 256
 MOST_BY_COUNTING = 4
 MOST_BY_INSERTION = 384
+WIDEST_SPAN = 2048
 
 
 def order_by_counting(values: wf.Array, descending: wf.Bool, order: wf.Array) -> None:
@@ -16,6 +19,36 @@ def order_by_counting(values: wf.Array, descending: wf.Bool, order: wf.Array) ->
     for i, key in enumerate(keys):
         if i < n:
             order[sum(int(x <= key if k < i else x < key) for k, x in enumerate(keys))] = i
+
+
+def deal_if_close(count: wf.Int, key_of: Any, counter: wf.DType, put: Any) -> wf.Bool:
+    """Keys that lie close, as classes do, need one pass and no scratch. Each gets a `put(source, place)`."""
+    least = greatest = key_of(0)
+    if least.dtype.bits == 8:
+        least, greatest = wf.uint8(0), wf.uint8(255)
+    for run in range(0, count if least.dtype.bits > 8 else 0, 64):
+        for i in range(run, min(run + 64, count)):
+            least, greatest = min(least, key_of(i)), max(greatest, key_of(i))
+        if wf.uint64(greatest - least) >= WIDEST_SPAN:
+            return False
+    places = wf.local(counter, WIDEST_SPAN)[: int(greatest - least) + 1]
+    for k in range(len(places)):
+        places[k] = 0
+    for i in range(count):
+        places[key_of(i) - least] += 1
+    _to_starts(places)
+    for i in range(count):
+        k = int(key_of(i) - least)
+        place = places[k]
+        places[k] = place + 1
+        put(i, place)
+    return True
+
+
+def _to_starts(counts: wf.Array) -> None:
+    total = counts.dtype(0)
+    for k in range(len(counts)):
+        total, counts[k] = total + counts[k], total
 
 
 def sort_serially(keys: wf.Array, order: wf.Array, count: wf.Int) -> wf.Int:
@@ -36,9 +69,7 @@ def sort_serially(keys: wf.Array, order: wf.Array, count: wf.Int) -> wf.Int:
         places = starts[step]
         if places[_digit(keys[side, 0], step)] == count:
             continue  # they all have this digit
-        total = order.dtype(0)
-        for digit in range(DIGITS):
-            total, places[digit] = total + places[digit], total
+        _to_starts(places)
         for i in range(count):
             key = keys[side, i]
             place = places[_digit(key, step)]

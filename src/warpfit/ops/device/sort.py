@@ -1,5 +1,6 @@
 """Stable sorts of rows: bitonic where a row fits a block, and by radix otherwise."""
 
+from functools import partial
 from typing import Any
 
 import warpfit as wf
@@ -7,7 +8,13 @@ from warpfit.ops.bitonic import sort_items
 from warpfit.ops.block import widest_block
 from warpfit.ops.device.onesweep import Pairs, radix_sort
 from warpfit.ops.device.rows import apart_from, each_row, position, row, row_count, workers_for
-from warpfit.ops.device.serial_sort import MOST_BY_COUNTING, order_by_counting, sort_serially
+from warpfit.ops.device.serial_sort import (
+    MOST_BY_COUNTING,
+    MOST_BY_INSERTION,
+    deal_if_close,
+    order_by_counting,
+    sort_serially,
+)
 from warpfit.ops.keys import index_of, order_key, ranked
 from warpfit.ops.tiles import Tile
 from warpfit.ops.warp import log2
@@ -80,15 +87,21 @@ def sort_short_rows(given: Pairs, wanted: Pairs, descending: bool, row_bits: int
 def sort_rows_serially(given: Pairs, wanted: Pairs, descending: bool, room: Pairs) -> None:
     def sort_row(worker: wf.Int, at: Any) -> None:
         values, keys, order = given.keys[at], room.keys[worker], room.values[worker]
-        side = 0
+        put, side = partial(move, given, wanted, at), 0
+
+        def key_of(i: wf.Int) -> wf.Int:
+            return order_key(values[i], descending)
+
         if 0 < len(values) <= MOST_BY_COUNTING:
             order_by_counting(values, descending, order[0])
+        elif len(values) > MOST_BY_INSERTION and deal_if_close(len(values), key_of, order.dtype, put):
+            return
         else:
             for i in range(len(values)):
-                keys[0, i], order[0, i] = order_key(values[i], descending), i
+                keys[0, i], order[0, i] = key_of(i), i
             side = sort_serially(keys, order, len(values))
         for i in range(len(values)):
-            move(given, wanted, at, order[side, i], i)
+            put(order[side, i], i)
 
     each_row(given.keys, sort_row)
 
