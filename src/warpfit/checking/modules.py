@@ -14,6 +14,7 @@ from warpfit.derived.operators import Operator
 from warpfit.errors import ArgumentError, did_you_mean
 from warpfit.fusion.functions import Fused
 from warpfit.jit.functions import Kernel, Program
+from warpfit.language.captures import is_ours
 from warpfit.language.definitions import Definition
 
 Function = Kernel[...] | Program[..., Any] | Operator[...] | Fused[...]
@@ -32,7 +33,7 @@ def read_functions(file: Path, only: str | None) -> dict[str, Function]:
         name: x
         for name, x in vars(import_file(file)).items()
         if isinstance(x, (Kernel, Program))
-        or (isinstance(x, Operator) and not x.__module__.startswith("warpfit."))
+        or (isinstance(x, Operator) and not is_ours(x.__module__))
         or (isinstance(x, Fused) and name == only)
     }
     if not found:
