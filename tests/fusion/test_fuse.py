@@ -114,9 +114,10 @@ def test_softmax_of_a_cropped_array(target, shape, axis, dtype):
     np.testing.assert_allclose(softmax(x, axis), weights / weights.sum(axis, keepdims=True), **tolerance)
 
 
-# What reads the totals of a row's few parts: its elements, its own total, other rows, and a gather.
+# What reads the totals of a row's few parts.
 READERS = {
     "elements": lambda x: (x - x.max(1, keepdims=True), x + 1, x.min(1)),
+    "short": lambda x: (x[0, :4] * x.sum(), x.sum(), x[:, :7] - x.max(1, keepdims=True), x.max(1)),
     "columns": lambda x: (x - x.max(1, keepdims=True)).sum(0),
     "everything": lambda x: (x - x.min()).sum(1) + x.max(),
     "transposed": lambda x: x.T - x.sum(1),
@@ -126,7 +127,9 @@ READERS = {
 
 
 @pytest.mark.unchecked
-@pytest.mark.parametrize("name", [x if x == "elements" else pytest.param(x, marks=slow) for x in READERS])
+@pytest.mark.parametrize(
+    "name", [x if x in ("elements", "short") else pytest.param(x, marks=slow) for x in READERS]
+)
 def test_readers_of_long_rows_totals(target, name):
     x = np.random.default_rng(0).integers(-1000, 1000, (3, 66_001)) // np.array([[1], [2], [3]])
     np.testing.assert_equal(wf.fuse(READERS[name])(x), READERS[name](x))

@@ -148,7 +148,8 @@ class Stage:
         behind_scalars = [steps[k] for k in needed_for(steps, scalars, ())]
 
         def takes_vectors(loop: int) -> bool:
-            return not any(loop in x.axes or x.kind == "fold" for x in behind_scalars)
+            is_blocked = any(loop in x.axes or x.kind == "fold" for x in behind_scalars)
+            return not is_blocked and loop != formula.part_axis  # each part has bounds of its own
 
         schedule = schedule_for(
             self._layout.work,
