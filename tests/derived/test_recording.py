@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from warpfit.derived.door import adapter
+from warpfit.derived.examples import ArraySpec
 from warpfit.derived.recording import recording
+from warpfit.derived.stand_ins import Layout, stand_ins
 
 
 @adapter("x=T[n]")
@@ -29,3 +31,11 @@ def test_a_call_whose_closure_has_changed_gives_way_to_one_like_it():
         first().append(2)
         pick(x, second)
     assert [call.options["classes"]() for call in calls.values()] == [[1]]
+
+
+def test_made_up_arrays_do_not_hold_what_was_in_memory():
+    """A threshold for each class is checked while an operator is compiled."""
+    layout = Layout.of(np.ones(16, np.float32), [None], {})
+    for make in (lambda: ArraySpec("float32", (16,)).allocate({}), lambda: stand_ins([layout])[0]):
+        np.full(16, np.nan, np.float32)  # NumPy hands a small block out again
+        np.testing.assert_array_equal(make(), 0)

@@ -35,7 +35,7 @@ class ArraySpec:
         return f"{self.dtype}[{','.join(':' if x is None else str(x) for x in self.shape)}]"
 
     def allocate(self, lengths: Mapping[Any, int]) -> Any:
-        """Nothing reads it, so even a large one costs only address space."""
+        """Zeros, since an operator may check its thresholds. A large one costs only address space."""
         if self.dtype == "bfloat16":
             try:
                 import ml_dtypes  # noqa: F401  (it teaches NumPy the name)
@@ -43,7 +43,7 @@ class ArraySpec:
                 raise ArgumentError("NumPy has no bfloat16 by itself: pip install ml_dtypes") from None
         try:
             shape = [x if isinstance(x, int) else lengths.get(x, _ANY_LENGTH) for x in self.shape]
-            return np.empty(shape, self.dtype)
+            return np.zeros(shape, self.dtype)
         except (MemoryError, ValueError):
             raise ArgumentError(f"{self} is too large to make here: give smaller extents") from None
 

@@ -1,4 +1,4 @@
-"""Arrays that lie in memory as a caller's did, at other lengths. Nothing reads them, so they hold nothing."""
+"""Arrays that lie in memory as a caller's did, at other lengths. They hold zeros, which any check accepts."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def stand_ins(layouts: Sequence[Layout]) -> list[Any]:
     sizes: dict[int, int] = {}
     for x in layouts:
         sizes[x.owner] = max(sizes.get(x.owner, 0), x.span * x.dtype.itemsize)
-    memory = {owner: np.empty(round_up(size, _ALIGNMENT), np.uint8) for owner, size in sizes.items()}
+    memory = {owner: np.zeros(round_up(size, _ALIGNMENT), np.uint8) for owner, size in sizes.items()}
     return [x.view_of(memory[x.owner]) for x in layouts]
 
 
